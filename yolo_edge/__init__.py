@@ -1,0 +1,9 @@
+"""YOLOv4, Scaled-YOLOv4 and YOLOv5 on NVIDIA Jetson."""
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.runtime.detections import Detections
+from yolo_edge.runtime.detector import Detector
+from yolo_edge.runtime.frames import Nv12
+
+__version__ = "0.1.0"
+__all__ = ["Detections", "Detector", "Nv12", "YoloEdgeError"]

@@ -1,0 +1,36 @@
+"""The errors that users can act on."""
+
+import contextlib
+from typing import Iterator
+
+_EXTRAS = {
+    "export": ("torch", "onnx", "onnx_ir", "onnxsim", "pooch"),
+    "cpu": ("onnxruntime", "cv2"),
+    "eval": ("faster_coco_eval", "yaml"),
+    "jetson": ("pycuda",),
+}
+
+
+class YoloEdgeError(Exception):
+    """A problem with the input or the machine. The message is one line that names the cause and the fix."""
+
+
+class NoGpuError(YoloEdgeError):
+    """This process cannot use an NVIDIA GPU."""
+
+
+def missing_package(module: str) -> str:
+    package = module.partition(".")[0]
+    for extra, packages in _EXTRAS.items():
+        if package in packages:
+            return f"the package {package} is not installed; install yolo-edge with its [{extra}] extra"
+    return f"the package {package} is not installed; install it with pip"
+
+
+@contextlib.contextmanager
+def packages_explained() -> Iterator[None]:
+    """Turn a failed import of an optional package into advice."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise YoloEdgeError(missing_package(error.name or "")) from error

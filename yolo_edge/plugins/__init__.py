@@ -1,0 +1,1 @@
+"""CUDA kernels, their launchers, the TensorRT plugin, and the build of all three."""

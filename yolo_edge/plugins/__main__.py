@@ -1,0 +1,3 @@
+from yolo_edge.cli.plugins import main
+
+main()

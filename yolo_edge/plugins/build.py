@@ -1,0 +1,82 @@
+"""Compiling the CUDA library, ahead of time or on first use."""
+
+import hashlib
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+from typing import List, Optional, Sequence
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import cache_folder, replacing
+
+log = logging.getLogger(__name__)
+
+SOURCES = Path(__file__).parent / "csrc"
+# Without fused multiply-add, NMS decides exactly as its NumPy counterpart does.
+FLAGS = ("-std=c++14", "-O3", "--fmad=false", "-shared", "-Xcompiler", "-fPIC,-fvisibility=hidden,-Wall,-Wextra")
+
+
+def source_digest() -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(SOURCES.iterdir()))).hexdigest()[:16]
+
+
+def find_nvcc() -> str:
+    """JetPack installs nvcc but leaves it off the path."""
+    home = os.environ.get("CUDA_HOME")
+    folders = [os.path.join(home, "bin")] if home else [*os.get_exec_path(), "/usr/local/cuda/bin"]
+    nvcc = shutil.which("nvcc", path=os.pathsep.join(folders))
+    if nvcc is None:
+        raise YoloEdgeError("nvcc was not found; install the CUDA toolkit, or set CUDA_HOME to its folder")
+    return nvcc
+
+
+def find_headers(tensorrt_major: Optional[int] = None) -> Path:
+    """The folder of TensorRT's headers, which must be of the given version if there is one."""
+    chosen = os.environ.get("TENSORRT_INCLUDE_DIR")
+    system = [f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}", "/usr/include", "/usr/local/include"]
+    for folder in map(Path, [chosen] if chosen else system):
+        if (folder / "NvInferVersion.h").is_file():
+            text = (folder / "NvInferVersion.h").read_text(encoding="utf-8")
+            majors = re.findall(r"#define (?:NV_TENSORRT_MAJOR|TRT_MAJOR_ENTERPRISE) +(\d+)", text)
+            if tensorrt_major is not None and str(tensorrt_major) not in majors:
+                raise YoloEdgeError(
+                    f"the headers in {folder} are not those of TensorRT {tensorrt_major}, which is installed; "
+                    "set TENSORRT_INCLUDE_DIR to the matching ones"
+                )
+            return folder
+    raise YoloEdgeError("TensorRT's headers were not found; set TENSORRT_INCLUDE_DIR to the folder of NvInfer.h")
+
+
+def compile_library(out: Path, architectures: Sequence[str], headers: Optional[Path], flags: Sequence[str] = ()) -> str:
+    """Build the launchers, and the plugin too if `headers` are given. Returns the compiler's messages."""
+    command: List[str] = [find_nvcc(), *FLAGS, *flags, f"-DYOLO_EDGE_SOURCE_DIGEST=v{source_digest()}"]
+    for architecture in architectures:
+        command += ["-gencode", f"arch=compute_{architecture},code=sm_{architecture}"]
+    command += [str(SOURCES / "launchers.cu"), str(SOURCES / "streams.cpp")]
+    if headers is not None:
+        command += ["-isystem", str(headers), str(SOURCES / "plugin.cpp"), "-ldl"]
+    with replacing(out) as draft:
+        result = subprocess.run([*command, "-o", str(draft)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        messages = result.stdout.decode(errors="replace")
+        if result.returncode:
+            log.debug(messages)
+            reasons = [line for line in messages.splitlines() if re.search("error|fatal", line)] or [messages.strip()]
+            raise YoloEdgeError(f"nvcc could not build the CUDA library: {reasons[0]}")
+    return messages
+
+
+def cached_library(architecture: str, headers: Optional[Path]) -> Path:
+    """Processes that start at once each build a draft of their own, and either result serves."""
+    key = hashlib.sha256(" ".join([source_digest(), *FLAGS]).encode())
+    key.update(subprocess.check_output([find_nvcc(), "--version"]))
+    if headers is not None:
+        key.update((headers / "NvInferVersion.h").read_bytes())
+    path = cache_folder("cuda") / f"libyolo_edge-sm_{architecture}-{key.hexdigest()[:16]}.so"
+    if not path.exists():
+        log.info("compiling the CUDA kernels for sm_%s; this happens once", architecture)
+        compile_library(path, [architecture], headers)
+    return path

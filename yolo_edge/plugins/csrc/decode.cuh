@@ -1,0 +1,115 @@
+// How a raw head tensor, [batch, anchors * (5 + classes), height, width] of logits, is read.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include "types.h"
+
+namespace yolo_edge {
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xffffffffu;
+constexpr int kObjectness = 4;
+constexpr int kFirstClass = 5;
+
+// A candidate: its score's bits above the complement of cell * classes + class.
+// Keys are unique, and descending order is by score, then cell, then class.
+using Key = unsigned long long;
+
+struct Tally {
+    unsigned candidates;  // may exceed the list's capacity
+    unsigned status;
+};
+
+// Where a head starts in the numbering that runs over all heads.
+struct HeadStart {
+    unsigned cell;
+    unsigned block;
+    int anchor;
+};
+
+struct DetectArgs {
+    Config config;
+    const void* tensors[kMaxHeads];
+    HeadStart starts[kMaxHeads];
+    unsigned cellCount;
+    unsigned listCapacity;
+    const Settings* overrides;  // [batch], or null
+    Tally* tallies;             // [batch]
+    Key* lists;                 // [batch, listCapacity]
+    Outputs outputs;
+};
+
+__device__ __forceinline__ float toFloat(float value) { return value; }
+__device__ __forceinline__ float toFloat(__half value) { return __half2float(value); }
+__device__ __forceinline__ float sigmoid(float logit) { return 1.0f / (1.0f + expf(-logit)); }
+
+__device__ __forceinline__ Key makeKey(float score, unsigned id) {
+    return static_cast<Key>(__float_as_uint(score)) << 32 | ~id;
+}
+__device__ __forceinline__ float keyScore(Key key) { return __uint_as_float(static_cast<unsigned>(key >> 32)); }
+__device__ __forceinline__ unsigned keyId(Key key) { return ~static_cast<unsigned>(key); }
+
+// Tools such as trtexec fill the overrides with noise, so every value must be safe.
+__device__ __forceinline__ Settings settingsFor(const DetectArgs& args, int image) {
+    Settings settings = args.config.settings;
+    if (args.overrides) settings = args.overrides[image];
+    if (!(settings.conf > 0.0f)) settings.conf = 0.0f;
+    if (!(settings.maxDetections >= 1.0f && settings.maxDetections <= args.config.capacity)) {
+        settings.maxDetections = args.config.capacity;
+    }
+    return settings;
+}
+
+// One anchor at one grid position.
+template <typename T>
+struct Cell {
+    const T* values;
+    int area;  // distance between channels
+    int head;
+    int anchor;
+    int position;
+
+    __device__ __forceinline__ float operator[](int channel) const {
+        return toFloat(values[static_cast<long long>(channel) * area]);
+    }
+};
+
+template <typename T>
+__device__ __forceinline__ Cell<T> cellAt(const DetectArgs& args, int image, int head, int anchor, int position) {
+    const int area = args.config.heads[head].width * args.config.heads[head].height;
+    const long long plane = static_cast<long long>(image) * args.config.heads[head].anchorCount + anchor;
+    const T* values = static_cast<const T*>(args.tensors[head]) + plane * (kFirstClass + args.config.classCount) * area;
+    return {values + position, area, head, anchor, position};
+}
+
+template <typename T>
+__device__ __forceinline__ Cell<T> findCell(const DetectArgs& args, int image, unsigned index) {
+    int head = 0;
+    while (head + 1 < args.config.headCount && index >= args.starts[head + 1].cell) ++head;
+    const unsigned area = args.config.heads[head].width * args.config.heads[head].height;
+    index -= args.starts[head].cell;
+    return cellAt<T>(args, image, head, index / area, index % area);
+}
+
+__device__ __forceinline__ float decodeSize(float logit, int decode) {
+    if (decode == kExponential) return expf(logit);
+    const float root = 2.0f * sigmoid(logit);
+    return root * root;
+}
+
+// Corners in network pixels.
+template <typename T>
+__device__ __forceinline__ float4 decodeBox(const DetectArgs& args, const Cell<T>& cell) {
+    const float tx = cell[0], ty = cell[1], tw = cell[2], th = cell[3];
+    const Head head = args.config.heads[cell.head];
+    const int anchor = args.starts[cell.head].anchor + cell.anchor;
+    const float shift = 0.5f * (head.scaleXY - 1.0f);
+    const float x = (sigmoid(tx) * head.scaleXY - shift + cell.position % head.width) * head.strideX;
+    const float y = (sigmoid(ty) * head.scaleXY - shift + cell.position / head.width) * head.strideY;
+    const float halfWidth = 0.5f * decodeSize(tw, head.decode) * args.config.anchors[anchor][0];
+    const float halfHeight = 0.5f * decodeSize(th, head.decode) * args.config.anchors[anchor][1];
+    return make_float4(x - halfWidth, y - halfHeight, x + halfWidth, y + halfHeight);
+}
+
+}  // namespace yolo_edge

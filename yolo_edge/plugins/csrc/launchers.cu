@@ -1,0 +1,96 @@
+#include "launchers.h"
+
+#include <algorithm>
+
+#include "gather.cuh"
+#include "nms.cuh"
+#include "preprocess.cuh"
+
+#define YOLO_EDGE_QUOTE(text) #text
+#define YOLO_EDGE_STRING(macro) YOLO_EDGE_QUOTE(macro)
+
+using namespace yolo_edge;
+
+namespace {
+
+constexpr unsigned long long kListCapacity = 240000;  // keeps the workspace under 2 MB an image
+
+unsigned blocksFor(int items, int perBlock) { return (items + perBlock - 1) / perBlock; }
+
+template <typename Args>
+cudaError_t launch(void (*kernel)(Args), dim3 grid, dim3 block, Args& args, cudaStream_t stream) {
+    void* pointers[] = {&args};
+    return cudaLaunchKernel(kernel, grid, block, pointers, 0, stream);
+}
+
+unsigned long long countCells(const Config& config) {
+    unsigned long long cells = 0;
+    for (int i = 0; i < config.headCount; ++i) {
+        cells += 1ull * config.heads[i].anchorCount * config.heads[i].width * config.heads[i].height;
+    }
+    return cells;
+}
+
+unsigned listCapacity(const Config& config) { return std::min(countCells(config) * config.classCount, kListCapacity); }
+
+bool within(int value, int low, int high) { return value >= low && value <= high; }
+
+}  // namespace
+
+const char* yolo_edge_source_digest() { return YOLO_EDGE_STRING(YOLO_EDGE_SOURCE_DIGEST); }
+
+int yolo_edge_preprocess(const Frame* frames, const Tap* taps, float* planes, int batch, int channels, int height,
+                         int width, float fill, cudaStream_t stream) {
+    PreprocessArgs args{frames, taps, planes, channels, height, width, fill};
+    const dim3 grid(blocksFor(width, kPreprocessColumns), blocksFor(height, kPreprocessRows), batch);
+    return launch(preprocess, grid, dim3(kPreprocessColumns, kPreprocessRows), args, stream);
+}
+
+const char* yolo_edge_config_problem(const Config* config) {
+    if (config->version != kConfigVersion) return "its settings come from another version of yolo-edge";
+    if (!within(config->headCount, 1, kMaxHeads)) return "it needs 1 to 8 heads";
+    if (!within(config->classCount, 1, 1 << 16)) return "it needs 1 to 65,536 classes";
+    if (!within(config->capacity, 1, kMaxDetections)) return "it needs room for 1 to 1,000 detections";
+    int anchors = 0;
+    for (int i = 0; i < config->headCount; ++i) {
+        const Head& head = config->heads[i];
+        if (!within(head.width, 1, 1 << 13) || !within(head.height, 1, 1 << 13)) return "a grid is empty or too large";
+        if (!within(head.decode, kExponential, kSquared)) return "a head's decode is unknown";
+        if (!within(head.anchorCount, 1, kMaxAnchors - anchors)) return "it needs 1 to 128 anchors in all";
+        anchors += head.anchorCount;
+    }
+    if (countCells(*config) * config->classCount >= 1ull << 31) return "cells times classes must be under 2^31";
+    return nullptr;
+}
+
+size_t yolo_edge_workspace_bytes(const Config* config, int batch) {
+    return batch * (sizeof(Tally) + sizeof(Key) * listCapacity(*config));
+}
+
+int yolo_edge_detect(const Config* config, const void* const* heads, int half, int batch, const Settings* overrides,
+                     void* workspace, const Outputs* outputs, cudaStream_t stream) {
+    DetectArgs args{};
+    args.config = *config;
+    HeadStart next{};
+    for (int i = 0; i < config->headCount; ++i) {
+        const Head& head = config->heads[i];
+        args.tensors[i] = heads[i];
+        args.starts[i] = next;
+        next.cell += head.anchorCount * head.width * head.height;
+        next.block += head.anchorCount * blocksFor(head.width * head.height, kGatherCells);
+        next.anchor += head.anchorCount;
+    }
+    args.cellCount = next.cell;
+    args.listCapacity = listCapacity(*config);
+    args.overrides = overrides;
+    args.tallies = static_cast<Tally*>(workspace);
+    args.lists = reinterpret_cast<Key*>(args.tallies + batch);
+    args.outputs = *outputs;
+
+    // TensorRT lends the workspace to other layers between calls, so nothing in it lasts.
+    cudaError_t error = cudaMemsetAsync(args.tallies, 0, batch * sizeof(Tally), stream);
+    if (error) return error;
+    error = launch(half ? gather<__half> : gather<float>, dim3(next.block, batch), kGatherThreads, args, stream);
+    if (error) return error;
+    return launch(half ? suppress<__half> : suppress<float>, batch, kNmsThreads, args, stream);
+}

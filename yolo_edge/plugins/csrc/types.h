@@ -1,0 +1,74 @@
+// Plain structures shared by the kernels, the plugin and Python (mirrored in ../structs.py).
+// No includes, so that NVRTC can compile the device code on its own.
+#pragma once
+
+namespace yolo_edge {
+
+// Config is stored in engines. Any change to its layout or meaning needs a new version.
+constexpr int kConfigVersion = 1;
+constexpr int kMaxHeads = 8;
+constexpr int kMaxAnchors = 128;  // over all heads
+constexpr int kMaxDetections = 1000;
+constexpr unsigned kMaxCandidates = 30000;
+
+enum Decode { kExponential = 0, kSquared = 1 };
+enum Status { kCandidatesCapped = 1, kDetectionsCapped = 2, kNotFinite = 4 };
+enum PixelFormat { kNv12 = 0, kGrey = 1, kBgr = 3, kBgrx = 4 };  // packed formats: bytes a pixel
+
+// All floats, because TensorRT passes one row an image as a float tensor.
+struct Settings {
+    float conf;
+    float iou;
+    float beta;  // 0 selects plain IoU
+    float multiLabel;
+    float agnostic;
+    float maxDetections;
+};
+
+struct Head {
+    int width;
+    int height;
+    int anchorCount;
+    int decode;
+    float strideX;
+    float strideY;
+    float scaleXY;
+};
+
+struct Config {
+    int version;
+    int classCount;
+    int capacity;  // rows of each output
+    int headCount;
+    int hasOverrides;  // whether the plugin's last input is one Settings an image
+    Settings settings;
+    Head heads[kMaxHeads];
+    float anchors[kMaxAnchors][2];  // network pixels, head after head
+};
+
+struct Outputs {
+    int* counts;    // [batch, 1]
+    float* boxes;   // [batch, capacity, 4]
+    float* scores;  // [batch, capacity]
+    int* classes;   // [batch, capacity]
+    int* status;    // [batch, 1]
+};
+
+struct Frame {
+    const unsigned char* pixels;
+    const unsigned char* chroma;  // NV12 only
+    int pitch;
+    int chromaPitch;
+    int format;
+    int unused;
+};
+
+// The two source rows or columns behind one of the network's. Weights sum to 2048, or to 0 in padding.
+struct alignas(8) Tap {
+    unsigned short first;
+    unsigned short second;
+    unsigned short firstWeight;
+    unsigned short secondWeight;
+};
+
+}  // namespace yolo_edge
