@@ -1,0 +1,97 @@
+"""The pictures that Detector accepts."""
+
+from typing import Any, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.plugins.structs import BGR, BGRX, GREY, NV12
+
+MAX_FRAME_SIDE = 32768
+
+
+class Nv12:
+    """A frame as video decoders give it: BT.601, limited range, in host or device memory.
+
+    Pass one array of height * 3 / 2 rows, or the luma plane and the half-height plane of interleaved U and V.
+    """
+
+    def __init__(self, luma: Any, chroma: Any = None) -> None:
+        self.luma, self.chroma = luma, chroma
+
+
+class DevicePlane(NamedTuple):
+    address: int
+    pitch: int
+    shape: Tuple[int, ...]
+    stream: int  # on which its pixels are being written
+
+
+class Frame(NamedTuple):
+    """A checked picture. Its planes are both arrays or both DevicePlanes."""
+
+    format: int
+    size: Tuple[int, int]
+    pixels: Any
+    chroma: Any = None
+
+
+def as_frame(picture: Any) -> Frame:
+    if isinstance(picture, Nv12):
+        return _nv12_frame(picture)
+    plane = _plane(picture)
+    channels = plane.shape[2] if len(plane.shape) == 3 else 1
+    if channels not in (GREY, BGR, BGRX):
+        raise YoloEdgeError(f"a frame's shape is (height, width) or (height, width, 1, 3 or 4), not {plane.shape}")
+    return Frame(channels, (plane.shape[1], plane.shape[0]), plane)
+
+
+def _nv12_frame(picture: Nv12) -> Frame:
+    luma = _plane(picture.luma)
+    if picture.chroma is None:
+        luma, chroma = _split_rows(luma, luma.shape[0] * 2 // 3)
+    else:
+        chroma = _plane(picture.chroma)
+    height, width = luma.shape[:2]
+    chroma_shapes = (height // 2, width), (height // 2, width // 2, 2)
+    if len(luma.shape) != 2 or not height or height % 2 or width % 2 or chroma.shape not in chroma_shapes:
+        raise YoloEdgeError(f"NV12 needs even sides and half-height chroma, not {luma.shape} and {chroma.shape}")
+    if isinstance(luma, DevicePlane) != isinstance(chroma, DevicePlane):
+        raise YoloEdgeError("both planes of an NV12 frame must be in host memory, or both in device memory")
+    return Frame(NV12, (width, height), luma, chroma)
+
+
+def _split_rows(plane: Any, rows: int) -> Tuple[Any, Any]:
+    if not isinstance(plane, DevicePlane):
+        return plane[:rows], plane[rows:]
+    rest = plane._replace(address=plane.address + rows * plane.pitch, shape=(plane.shape[0] - rows, *plane.shape[1:]))
+    return plane._replace(shape=(rows, *plane.shape[1:])), rest
+
+
+def _plane(picture: Any) -> Any:
+    if isinstance(picture, np.ndarray):
+        _require_picture(picture.dtype, picture.shape)
+        return picture
+    interface = getattr(picture, "__cuda_array_interface__", None)
+    if interface is None:
+        given = "None, as after a failed read" if picture is None else f"a {type(picture).__name__}"
+        raise YoloEdgeError(f"a frame must be a uint8 array, but this one is {given}")
+    shape = tuple(interface["shape"])
+    _require_picture(np.dtype(interface["typestr"]), shape)
+    pixel_strides = (shape[2], 1) if len(shape) == 3 else (1,)
+    strides: Optional[Tuple[int, ...]] = interface.get("strides")
+    if strides and any(size > 1 and a != b for size, a, b in zip(shape[1:], strides[1:], pixel_strides)):
+        raise YoloEdgeError(f"the pixels of a device frame's row must be adjacent, but its strides are {strides}")
+    pitch = strides[0] if strides else shape[1] * pixel_strides[0]
+    return DevicePlane(interface["data"][0], pitch, shape, interface.get("stream") or 0)
+
+
+def _require_picture(dtype: np.dtype, shape: Tuple[int, ...]) -> None:
+    if dtype != np.uint8:
+        raise YoloEdgeError(f"a frame must be uint8 from 0 to 255, not {dtype}; convert it first")
+    if len(shape) not in (2, 3):
+        raise YoloEdgeError(f"a frame has 2 or 3 axes, not the shape {shape}; pass several frames as a list")
+    if 0 in shape:
+        raise YoloEdgeError(f"the frame is empty: its shape is {shape}")
+    if max(shape) > MAX_FRAME_SIDE:
+        raise YoloEdgeError(f"a frame's sides are at most {MAX_FRAME_SIDE} pixels, but its shape is {shape}")

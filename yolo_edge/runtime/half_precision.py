@@ -1,0 +1,33 @@
+"""FP16 for strongly typed TensorRT, which takes each tensor's type from the graph.
+
+This is the only board code that needs onnx, and every board with such a TensorRT can install it.
+"""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from yolo_edge.errors import YoloEdgeError
+
+
+def to_half(graph_without_decode: bytes) -> bytes:
+    """The same network in FP16. Its input stays FP32, and the kernels decode its FP16 heads in FP32."""
+    model = onnx.load_from_string(graph_without_decode)
+    graph = model.graph
+    resize_scales = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
+    for tensor in graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT and tensor.name not in resize_scales:
+            values = numpy_helper.to_array(tensor)
+            if np.abs(values[np.isfinite(values)]).max(initial=0) > np.finfo(np.float16).max:
+                raise YoloEdgeError(f"the weights {tensor.name} are too large for FP16; build this model in FP32")
+            tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), tensor.name))
+
+    source = graph.input[0].name
+    for node in graph.node:
+        node.input[:] = [f"{name}/half" if name == source else name for name in node.input]
+        if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
+            node.attribute[0].i = TensorProto.FLOAT16
+    graph.node.insert(0, onnx.helper.make_node("Cast", [source], [f"{source}/half"], to=TensorProto.FLOAT16))
+    for output in graph.output:
+        output.type.tensor_type.elem_type = TensorProto.FLOAT16
+    return model.SerializeToString()

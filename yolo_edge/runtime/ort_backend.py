@@ -1,0 +1,57 @@
+"""Detector on ONNX Runtime."""
+
+import time
+from typing import Any, Dict, List, Sequence
+
+import numpy as np
+import onnxruntime
+
+from yolo_edge.plugins.structs import Settings
+from yolo_edge.runtime.backend import Backend
+from yolo_edge.runtime.detections import Found
+from yolo_edge.runtime.frames import Frame
+from yolo_edge.runtime.model import INPUT_NAME, Model
+from yolo_edge.runtime.onnx_file import without_decode
+from yolo_edge.runtime.postprocess import Postprocessor
+from yolo_edge.runtime.preprocess import Preprocessor
+
+
+def open_session(graph: Any, options: Any = None) -> Any:
+    """A session on the GPU if this ONNX Runtime can use one, else on the CPU. `graph` is bytes or a path."""
+    available = onnxruntime.get_available_providers()
+    providers = [name for name in ("CUDAExecutionProvider", "CPUExecutionProvider") if name in available]
+    return onnxruntime.InferenceSession(graph, options, providers=providers)
+
+
+class OrtBackend(Backend):
+    def __init__(self, content: bytes, model: Model) -> None:
+        self._batch = model.batch
+        self._session = open_session(without_decode(content, model).SerializeToString())
+        self._preprocess, self._postprocess = Preprocessor(model), Postprocessor(model)
+        device = self._session.get_providers()[0].replace("ExecutionProvider", "")
+        self.name = f"ONNX Runtime {onnxruntime.__version__} ({device})"
+
+    def detect(self, frames: Sequence[Frame], settings: Settings) -> List[Found]:
+        answers = []
+        for start in range(0, len(frames), self._batch):
+            answers += self._boxes(self._network(self._preprocess(frames[start : start + self._batch])), settings)
+        return answers
+
+    def time_stages(self, frames: Sequence[Frame], settings: Settings) -> Dict[str, float]:
+        marks = [time.perf_counter()]
+        tensor = self._preprocess(frames)
+        marks.append(time.perf_counter())
+        outputs = self._network(tensor)
+        marks.append(time.perf_counter())
+        self._boxes(outputs, settings)
+        marks.append(time.perf_counter())
+        return dict(zip(("preprocess", "network", "decode + NMS"), np.diff(marks) * 1e3))
+
+    def close(self) -> None:
+        self._session = None
+
+    def _network(self, tensor: np.ndarray) -> List[np.ndarray]:
+        return self._session.run(None, {INPUT_NAME: tensor})
+
+    def _boxes(self, outputs: List[np.ndarray], settings: Settings) -> List[Found]:
+        return [self._postprocess(heads, settings) for heads in zip(*outputs)]

@@ -1,0 +1,129 @@
+"""One run of TensorRT's builder: an export in, a serialized plan out."""
+
+import logging
+import re
+import threading
+from typing import Any, List, NamedTuple, Optional
+
+import numpy as np
+from tqdm import tqdm
+
+from yolo_edge.files import cache_folder, replacing
+from yolo_edge.plugins.structs import OUTPUT_NAMES, SETTINGS_INPUT, Settings
+from yolo_edge.runtime.cuda import Gpu
+from yolo_edge.runtime.model import Model
+from yolo_edge.runtime.onnx_file import without_decode
+from yolo_edge.runtime.tensorrt_api import TensorRt
+
+log = logging.getLogger(__name__)
+
+_MIN_WORKSPACE_BYTES, _MAX_WORKSPACE_BYTES = 256 << 20, 8 << 30
+
+
+class Recipe(NamedTuple):
+    precision: str
+    plugin: bool
+    fixed_settings: Optional[Settings] = None  # for other hosts, which have no settings input to fill
+
+
+def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: Model, recipe: Recipe) -> bytes:
+    graph = without_decode(export, model).SerializeToString()
+    if recipe.precision == "fp16" and tensorrt.strongly_typed:
+        from yolo_edge.runtime.half_precision import to_half
+
+        graph = to_half(graph)
+    builder = tensorrt.api.Builder(tensorrt.logger)
+    network, parser = tensorrt.parse(builder, graph)
+    del graph  # a Nano needs the memory
+    borrowed = [parser]  # what TensorRT points to without owning it
+    heads = [network.get_output(index) for index in range(network.num_outputs)]
+    if recipe.plugin:
+        borrowed += _attach_plugin(tensorrt, network, heads, model, recipe.fixed_settings)
+    elif recipe.precision != "fp32" and not tensorrt.strongly_typed:
+        for head in heads:
+            head.dtype = tensorrt.api.float16  # the kernels read FP16, so a conversion would be wasted
+
+    config = tensorrt.configure(builder, recipe.precision, None if gpu is None else _workspace_bytes(gpu))
+    if model.batch > 1:
+        config.add_optimization_profile(_batch_profile(builder, network, model.batch))
+    if gpu is None or tensorrt.is_rtx:  # which times nothing
+        return _build(tensorrt, builder, network, config)
+
+    cache_path = cache_folder("timing") / re.sub(r"[^\w.]+", "-", f"{gpu.name}-{tensorrt.version}.cache")
+    for stored in (cache_path.read_bytes() if cache_path.exists() else b"", b""):  # a damaged cache starts afresh
+        timing_cache = config.create_timing_cache(stored)
+        if timing_cache is not None and config.set_timing_cache(timing_cache, False):
+            break
+    plan = _build(tensorrt, builder, network, config)
+    with replacing(cache_path) as draft:
+        draft.write_bytes(bytes(config.get_timing_cache().serialize()))
+    return plan
+
+
+def _workspace_bytes(gpu: Gpu) -> int:
+    """Half of what is free, since a Jetson's builder draws on the same memory."""
+    with gpu:
+        return min(max(gpu.free_bytes() // 2, _MIN_WORKSPACE_BYTES), _MAX_WORKSPACE_BYTES)
+
+
+def _attach_plugin(
+    tensorrt: TensorRt, network: Any, heads: List[Any], model: Model, fixed_settings: Optional[Settings]
+) -> List[Any]:
+    for head in heads:
+        network.unmark_output(head)
+    inputs = list(heads)
+    if fixed_settings is None:
+        shape = (-1 if model.batch > 1 else 1, len(Settings._fields))
+        inputs.append(network.add_input(SETTINGS_INPUT, tensorrt.api.float32, shape))
+    config = model.kernel_config(fixed_settings or model.default_settings(), overridable=fixed_settings is None)
+    layer, plugin = tensorrt.add_plugin(network, inputs, config)
+    outputs = {name: layer.get_output(index) for index, name in enumerate(OUTPUT_NAMES)}
+    class_ids = np.array(model.class_ids, np.int32)
+    if fixed_settings is not None and len(class_ids) < len(model.names):  # Detector maps these itself
+        table = network.add_constant(class_ids.shape, class_ids).get_output(0)
+        outputs["detection_classes"] = network.add_gather(table, outputs["detection_classes"], 0).get_output(0)
+    for name, tensor in outputs.items():
+        tensor.name = name
+        network.mark_output(tensor)
+    return [plugin, class_ids]
+
+
+def _batch_profile(builder: Any, network: Any, batch: int) -> Any:
+    profile = builder.create_optimization_profile()
+    for index in range(network.num_inputs):
+        tensor = network.get_input(index)
+        rest = tuple(tensor.shape)[1:]
+        profile.set_shape(tensor.name, (1, *rest), (batch, *rest), (batch, *rest))
+    return profile
+
+
+def _build(tensorrt: TensorRt, builder: Any, network: Any, config: Any) -> bytes:
+    """On another thread, so that this one can show the minutes pass and answer Ctrl-C."""
+    plans: List[Any] = []
+    finished, cancelled = threading.Event(), threading.Event()
+
+    def build() -> None:
+        try:
+            plans.append(builder.build_serialized_network(network, config))
+        finally:
+            finished.set()
+
+    quiet = None if log.isEnabledFor(logging.INFO) else True  # None: only on a terminal
+    with tqdm(desc="building", bar_format="{desc} {elapsed}{postfix}", leave=False, disable=quiet) as bar:
+
+        def report(step: str) -> bool:
+            bar.set_postfix_str(step, refresh=False)
+            return not cancelled.is_set()
+
+        monitor = tensorrt.report_progress(config, report)
+        threading.Thread(target=build, daemon=True).start()
+        try:
+            while not finished.wait(0.2):
+                bar.update(0)
+        except KeyboardInterrupt:
+            cancelled.set()
+            finished.wait(5 if monitor else 0)
+            raise
+    if not plans or plans[0] is None:
+        raise tensorrt.failure("build the engine")
+    return bytes(plans[0])

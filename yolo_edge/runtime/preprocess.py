@@ -1,0 +1,53 @@
+"""Frames to the network's input on the CPU. csrc/preprocess.cuh gives the same numbers on a GPU."""
+
+from typing import List, Optional, Sequence
+
+import cv2
+import numpy as np
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.plugins.structs import NV12
+from yolo_edge.runtime.frames import DevicePlane, Frame
+from yolo_edge.runtime.geometry import Placement, place
+from yolo_edge.runtime.model import RESIZE_FILLS, Model
+
+_UNIT = np.float32(1) / np.float32(255)
+
+
+class Preprocessor:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._tensor = np.empty((model.batch, model.channels, model.height, model.width), np.float32)
+        self._padded_for: List[Optional[Placement]] = [None] * model.batch
+
+    def __call__(self, frames: Sequence[Frame]) -> np.ndarray:
+        """The input for up to a batch of frames. The next call overwrites it."""
+        for slot, frame in enumerate(frames):
+            self._fill(slot, frame)
+        return self._tensor[: len(frames)]
+
+    def _fill(self, slot: int, frame: Frame) -> None:
+        model = self._model
+        spot = place(model.resize, (model.width, model.height), frame.size)
+        if spot is not self._padded_for[slot]:
+            self._tensor[slot] = RESIZE_FILLS[model.resize]
+            self._padded_for[slot] = spot
+        resized = cv2.resize(_packed_pixels(frame), (spot.width, spot.height), interpolation=cv2.INTER_LINEAR)
+        if resized.ndim == 2:
+            planes: Sequence[np.ndarray] = [resized] * model.channels
+        elif model.channels == 1:
+            planes = [cv2.cvtColor(resized, cv2.COLOR_BGR2GRAY)]
+        else:
+            planes = cv2.split(resized)[2::-1]
+        window = self._tensor[slot, :, spot.top : spot.top + spot.height, spot.left : spot.left + spot.width]
+        for plane, out in zip(planes, window):
+            np.multiply(plane, _UNIT, out=out, dtype=np.float32)
+
+
+def _packed_pixels(frame: Frame) -> np.ndarray:
+    if isinstance(frame.pixels, DevicePlane):
+        raise YoloEdgeError("frames in device memory need a .trt engine; copy the frame to a NumPy array")
+    if frame.format != NV12:
+        return frame.pixels
+    planes = np.vstack([frame.pixels, frame.chroma.reshape(-1, frame.size[0])])
+    return cv2.cvtColor(planes, cv2.COLOR_YUV2BGR_NV12)

@@ -1,0 +1,124 @@
+"""Getting frames, and the tables that describe them, to the GPU."""
+
+import functools
+from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from yolo_edge.plugins.library import Library
+from yolo_edge.plugins.structs import FRAME, NV12, Settings
+from yolo_edge.runtime.cuda import Buffer, Gpu
+from yolo_edge.runtime.frames import DevicePlane, Frame
+from yolo_edge.runtime.geometry import place
+from yolo_edge.runtime.model import Model
+
+ALIGNMENT = 256  # TensorRT asks this of every tensor's address
+
+
+def carve(sizes: Sequence[int]) -> Tuple[List[int], int]:
+    """Aligned offsets for several arrays in one buffer, and that buffer's size."""
+    ends = np.cumsum([-(-size // ALIGNMENT) * ALIGNMENT for size in sizes]).tolist()
+    return [0, *ends[:-1]], ends[-1]
+
+
+class Sampling(NamedTuple):
+    taps: np.ndarray
+    rows: Optional[np.ndarray]  # the only rows to upload, or None for all
+
+
+@functools.lru_cache(maxsize=64)
+def _sampling(resize: str, network: Tuple[int, int], source: Tuple[int, int], may_skip_rows: bool) -> Sampling:
+    """A linear resize reads at most two rows for each one it makes: a third of a 1080p frame, at 640 pixels."""
+    columns, rows = place(resize, network, source).taps()
+    used = np.unique(rows[rows[:, 2:].any(axis=1), :2]).astype(np.intp)
+    skips = may_skip_rows and len(used) < source[1]
+    if skips:
+        rows[:, :2] = np.searchsorted(used, rows[:, :2])
+    return Sampling(np.concatenate([columns, rows]), used if skips else None)
+
+
+class Staged(NamedTuple):
+    record: Tuple[int, int, int, int, int]  # a Frame of csrc/types.h
+    sampling: Sampling
+
+
+class Uploader:
+    """Copies frames on a stream of its own, to one of two sets of buffers while the GPU reads the other."""
+
+    def __init__(self, gpu: Gpu, library: Library, model: Model) -> None:
+        self._gpu, self._library, self._model = gpu, library, model
+        self._buffers: List[List[Optional[Buffer]]] = [[None] * model.batch for _ in range(2)]
+        self.stream, self._event = gpu.stream(), gpu.event()
+
+    def stage(self, frames: Sequence[Frame], side: int) -> List[Staged]:
+        return [self._stage(frame, side, slot) for slot, frame in enumerate(frames)]
+
+    def hand_over(self, stream: Any) -> None:
+        """Make `stream` wait for everything staged so far."""
+        self._library.follow_stream(stream.handle, self.stream.handle, self._event.handle)
+
+    def _stage(self, frame: Frame, side: int, slot: int) -> Staged:
+        model, (width, height) = self._model, frame.size
+        on_device, packed = isinstance(frame.pixels, DevicePlane), frame.format != NV12
+        sampling = _sampling(model.resize, (model.width, model.height), frame.size, packed and not on_device)
+        if on_device:
+            pixels, chroma = frame.pixels, frame.chroma or frame.pixels
+            for producer in {pixels.stream, chroma.stream}:
+                self._library.follow_stream(self.stream.handle, producer, self._event.handle)
+            return Staged((pixels.address, chroma.address, pixels.pitch, chroma.pitch, frame.format), sampling)
+
+        pitch = width * frame.format if packed else width
+        pixel_bytes = pitch * (height if sampling.rows is None else len(sampling.rows))
+        size = pixel_bytes if packed else pixel_bytes * 3 // 2
+        buffer = self._buffer(side, slot, size)
+        _copy_rows(frame.pixels, sampling.rows, buffer.host[:pixel_bytes])
+        if not packed:
+            _copy_rows(frame.chroma, None, buffer.host[pixel_bytes:size])
+        self._gpu.upload(buffer, self.stream, size)
+        return Staged((buffer.address, buffer.address + pixel_bytes, pitch, pitch, frame.format), sampling)
+
+    def _buffer(self, side: int, slot: int, size: int) -> Buffer:
+        buffer = self._buffers[side][slot]
+        if buffer is None or len(buffer.host) < size:
+            if buffer is not None:
+                self._gpu.release(buffer)
+            buffer = self._buffers[side][slot] = self._gpu.buffer(size, self._gpu.maps_memory)
+        return buffer
+
+
+def _copy_rows(plane: np.ndarray, rows: Optional[np.ndarray], out: np.ndarray) -> None:
+    """One pass that only writes to `out`, which is uncached on Nano and TX2."""
+    out = out.reshape((-1, *plane.shape[1:]))
+    if rows is None:
+        np.copyto(out, plane)
+    elif plane.flags.c_contiguous:
+        plane.take(rows, axis=0, out=out, mode="clip")  # the default mode goes through a temporary
+    else:
+        np.copyto(out, plane[rows])  # take() would first copy the whole view
+
+
+class FrameTable:
+    """All that differs from frame to frame, in one buffer at a fixed address, so that one graph serves all."""
+
+    def __init__(self, gpu: Gpu, model: Model) -> None:
+        batch, lines = model.batch, model.width + model.height
+        sizes = batch * FRAME.itemsize, batch * lines * 8, batch * len(Settings._fields) * 4
+        offsets, total = carve(sizes)
+        self.buffer = gpu.buffer(total)
+        self.frames, self.taps, self.settings = (self.buffer.address + offset for offset in offsets)
+        frames, taps, settings = (self.buffer.host[offset : offset + size] for offset, size in zip(offsets, sizes))
+        self._frames = frames.view(FRAME)
+        self._taps = taps.view(np.uint16).reshape(batch, lines, 4)
+        self._settings = settings.view(np.float32).reshape(batch, -1)
+        self._written_samplings: List[Optional[Sampling]] = [None] * batch
+        self._written_settings: Optional[Settings] = None
+
+    def write(self, staged: Sequence[Staged], settings: Settings) -> None:
+        """Only while the GPU is not running a frame."""
+        if settings is not self._written_settings:
+            self._settings[:] = self._written_settings = settings
+        for slot, (record, sampling) in enumerate(staged):
+            self._frames[slot] = record
+            if sampling is not self._written_samplings[slot]:
+                self._taps[slot] = sampling.taps
+                self._written_samplings[slot] = sampling
