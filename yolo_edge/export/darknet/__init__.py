@@ -1,0 +1,1 @@
+"""Darknet cfg files, and the weights that go with them."""

@@ -1,0 +1,40 @@
+"""What every reader returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import nn
+
+from yolo_edge.runtime.model import Nms
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    """How to decode one output of a module: logits shaped [batch, anchors * (5 + classes), height, width].
+
+    The defaults are YOLOv5's. Classic YOLOv4 has decode="exponential" and the scale_x_y of its cfg.
+    """
+
+    stride: int | tuple[int, int]
+    anchors: Sequence[Sequence[float]]  # width and height in network pixels
+    decode: str = "squared"
+    scale_xy: float = 2.0
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        return (self.stride, self.stride) if isinstance(self.stride, int) else self.stride
+
+
+@dataclass(frozen=True)
+class Network:
+    family: str
+    module: nn.Module  # RGB from 0 to 1, NCHW, to one tensor for each head
+    heads: Sequence[HeadSpec]
+    class_count: int
+    names: Sequence[str] | None  # None if the file holds none
+    channels: int
+    size: tuple[int, int]  # the default width and height
+    size_step: int  # of which each side must be a multiple
+    resize: str
+    nms: Nms
+    values_per_pixel: float = 0  # in its largest tensor, where the reader knows

@@ -1,0 +1,92 @@
+"""What the user chooses at export, applied to what a reader found."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.export.network import Network
+from yolo_edge.runtime.detector import with_nms
+from yolo_edge.runtime.model import MAX_SIDE, Head, Model
+
+_MAX_TENSOR_VALUES = 1 << 31  # TensorRT's limit
+
+
+@dataclass(frozen=True)
+class Options:
+    size: tuple[int, int] | None = None
+    batch: int = 1
+    classes: Sequence[str | int] | None = None
+    drop_levels: int = 0
+    nms: str | None = None
+    beta: float | None = None
+    decode: str | None = None
+
+
+def describe_whole(network: Network, options: Options) -> Model:
+    """The model with all its heads and classes."""
+    width, height = _legal_size(network, options.size or network.size)
+    names = tuple(network.names or map(str, range(network.class_count)))
+    heads = []
+    for index, spec in enumerate(network.heads):
+        anchors = tuple((float(across), float(down)) for across, down in spec.anchors)
+        head = Head(f"head{index}", spec.strides, anchors, spec.decode, float(spec.scale_xy))
+        if options.decode not in (None, spec.decode):
+            head = head._replace(decode=str(options.decode), scale_xy=2.0 if options.decode == "squared" else 1.0)
+        heads.append(head)
+    model = Model(
+        family=network.family,
+        width=width,
+        height=height,
+        channels=network.channels,
+        batch=options.batch,
+        resize=network.resize,
+        names=names,
+        class_ids=tuple(range(len(names))),
+        heads=tuple(heads),
+        nms=network.nms,
+    )
+    model = with_nms(model, options.nms, options.beta)
+    model.validate()
+    return model
+
+
+def narrow(model: Model, options: Options) -> Model:
+    """The model with only the chosen heads and classes."""
+    if not 0 <= options.drop_levels < len(model.heads):
+        raise YoloEdgeError(f"the model has {len(model.heads)} levels, so {options.drop_levels} cannot be dropped")
+    kept = sorted(model.heads, key=lambda head: head.stride)[: len(model.heads) - options.drop_levels]
+    model = model._replace(heads=tuple(head for head in model.heads if head in kept))
+    if options.classes is None:
+        return model
+    if not options.classes:
+        raise YoloEdgeError("the list of classes is empty; name at least one")
+    chosen = {class_id for wanted in options.classes for class_id in _class_ids(model.names, wanted)}
+    return model._replace(class_ids=tuple(sorted(chosen)))
+
+
+def _class_ids(names: Sequence[str], wanted: str | int) -> list[int]:
+    """A name goes before a number, since classes can be named 0 to 9 in any order."""
+    if wanted in names:
+        return [class_id for class_id, name in enumerate(names) if name == wanted]
+    if str(wanted).isdecimal() and int(wanted) < len(names):
+        return [int(wanted)]
+    similar = difflib.get_close_matches(str(wanted), names) or names[:5]
+    raise YoloEdgeError(f"the model has no class {wanted!r}; among its {len(names)} are: {', '.join(similar)}")
+
+
+def _legal_size(network: Network, size: tuple[int, int]) -> tuple[int, int]:
+    (width, height), step = size, network.size_step
+    if max(size) > MAX_SIDE or network.values_per_pixel * width * height >= _MAX_TENSOR_VALUES:
+        raise YoloEdgeError(
+            f"this network is too large at {width}x{height}: sides end at {MAX_SIDE} pixels and tensors at 2^31 "
+            "values; check the cfg, or pass a smaller --size"
+        )
+    if min(size) < step or width % step or height % step:
+        nearest = {
+            "x".join(str(max((side + extra) // step, 1) * step) for side in size) for extra in (0, step - 1)
+        }
+        raise YoloEdgeError(
+            f"width {width} and height {height} must be multiples of {step}; try --size {' or '.join(sorted(nearest))}"
+        )
+    return size

@@ -1,0 +1,99 @@
+"""What the PyTorch module itself computes, which the export and every engine must reproduce."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import nn
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.runtime.description import Check
+from yolo_edge.runtime.engine_check import candidate_settings
+from yolo_edge.runtime.frames import as_frame
+from yolo_edge.runtime.model import BOX_CHANNELS, INPUT_NAME, Model
+from yolo_edge.runtime.postprocess import Postprocessor, cell_table, decode_boxes, sigmoid
+from yolo_edge.runtime.preprocess import Preprocessor
+
+_CHECKED_CANDIDATES = 50
+_RELATIVE_TOLERANCE, _PIXEL_TOLERANCE, _PROBABILITY_TOLERANCE = 5e-3, 0.05, 1e-5
+
+
+def check_picture() -> np.ndarray:
+    """Overlapping rectangles of many sizes: something for every head, and small once compressed."""
+    random = np.random.RandomState(0)
+    picture = np.full((240, 320, 3), 128, np.uint8)
+    for side in np.geomspace(200, 8, 80):
+        top, left = random.randint(-8, 232), random.randint(-8, 312)
+        height, width = (side * random.uniform(0.3, 1, 2)).astype(int) + 8
+        picture[max(top, 0) : top + height, max(left, 0) : left + width] = random.randint(0, 256, 3)
+    return picture
+
+
+def check_input(model: Model) -> np.ndarray:
+    """Two different pictures where the model takes a batch, to show up a batch size fixed in the graph."""
+    pictures = [check_picture(), check_picture()[::-1]][: model.batch]
+    return Preprocessor(model._replace(batch=len(pictures)))([as_frame(picture) for picture in pictures])
+
+
+def run_module(module: nn.Module, model: Model, images: np.ndarray, every_weight: bool) -> list[np.ndarray]:
+    """The module's heads. With `every_weight`, a layer that has weights and never runs is an error."""
+    for name, tensor in module.state_dict().items():
+        if not tensor.isfinite().all():
+            raise YoloEdgeError(f"the weights ({name}) hold NaN or infinity, as after a diverged training run")
+    idle = {layer: name for name, layer in module.named_modules() if list(layer.parameters(recurse=False))}
+
+    def mark_as_run(layer: nn.Module, _: object) -> None:
+        idle.pop(layer, None)
+
+    hooks = [layer.register_forward_pre_hook(mark_as_run) for layer in idle]
+    try:
+        with torch.no_grad():
+            heads = [head.numpy() for head in module(torch.from_numpy(images))]
+    except (RuntimeError, AttributeError, IndexError, TypeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise YoloEdgeError(f"the model does not run at {model.width}x{model.height}: {reason}") from error
+    finally:
+        for hook in hooks:
+            hook.remove()
+    if every_weight and idle:
+        raise YoloEdgeError(f"{next(iter(idle.values()))} is not part of the standard block; this model was modified")
+    shapes, wanted = [head.shape[1:] for head in heads], [model.head_shape(head) for head in model.heads]
+    if shapes != wanted:
+        raise YoloEdgeError(f"the heads' channels, rows and columns are {shapes}, but their description gives {wanted}")
+    if not all(np.isfinite(head).all() for head in heads):
+        raise YoloEdgeError("the model gives NaN or infinity for a plain picture, so its weights are damaged")
+    return heads
+
+
+def expected_result(model: Model, heads: Sequence[np.ndarray]) -> Check:
+    found = Postprocessor(model)([head[0] for head in heads], candidate_settings(0, _CHECKED_CANDIDATES))
+    if not len(found.scores):
+        raise YoloEdgeError("the model scores every box of a plain picture as exactly 0, so its weights are damaged")
+    return Check(check_picture(), found.rows())
+
+
+def verify_export(content: bytes, model: Model, images: np.ndarray, heads: Sequence[np.ndarray]) -> None:
+    """Compare every value that the ONNX file gives with the module's, decoded apart from the graph."""
+    options = onnxruntime.SessionOptions()
+    # The graph as it is written, and without the copies of the weights that optimising it would make.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    actual = session.run(None, {INPUT_NAME: images})[0]
+
+    channels = BOX_CHANNELS + len(model.class_ids)
+    planes = [head.reshape(len(images), -1, channels, head.shape[2] * head.shape[3]) for head in heads]
+    logits = np.concatenate([p.transpose(0, 1, 3, 2).reshape(len(images), -1, channels) for p in planes], axis=1)
+    if actual.shape != logits.shape:
+        raise YoloEdgeError(f"the ONNX graph gives the shape {actual.shape}, not {logits.shape}; nothing was written")
+    with np.errstate(all="ignore"):
+        for predicted, rows in zip(actual, logits):
+            centres, sizes = decode_boxes(rows, cell_table(model))
+            agrees = (
+                np.allclose(predicted[:, :2], centres, 0, _PIXEL_TOLERANCE * 2)
+                and np.allclose(predicted[:, 2:4], sizes, _RELATIVE_TOLERANCE, _PIXEL_TOLERANCE)
+                and np.allclose(predicted[:, 4:], sigmoid(rows[:, 4:]), _RELATIVE_TOLERANCE, _PROBABILITY_TOLERANCE)
+            )
+            if not agrees:
+                raise YoloEdgeError("the ONNX graph's results differ from the PyTorch module's; nothing was written")
