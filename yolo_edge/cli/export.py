@@ -3,8 +3,9 @@
 import argparse
 import logging
 import re
+import shlex
 from pathlib import Path
-from typing import Optional, Sequence, Tuple
+from typing import Any, Dict, Optional, Sequence, Tuple
 
 from yolo_edge.cli import common
 from yolo_edge.errors import YoloEdgeError
@@ -14,6 +15,7 @@ from yolo_edge.runtime.description import description_path
 log = logging.getLogger(__name__)
 
 _MODEL_OPTIONS = ("cfg", "names", "size", "batch", "classes", "drop_levels", "decode")
+_SERVER_BATCH = 8
 
 
 def _size(text: str) -> Tuple[int, int]:
@@ -35,7 +37,7 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add("--cfg", type=Path, metavar="FILE", help="the Darknet cfg (default: found beside the weights)")
     add("--names", type=Path, metavar="FILE", help="class names, one a line (default: in or beside the model)")
     add("--size", type=_size, metavar="WxH", help="the network's input (default: the model's own)")
-    add("--batch", type=common.positive, metavar="N", help="the largest batch (default: 1)")
+    add("--batch", type=common.positive, metavar="N", help="the largest batch (default: 1, or 8 with --for)")
     add("--classes", type=_classes, metavar="A,B", help="keep only these, by name or number")
     add("--drop-levels", type=common.positive, metavar="N", help="remove the N heads of largest stride")
     add("--decode", choices=DECODES, help="how box sizes are decoded, if not as the file implies")
@@ -44,6 +46,8 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add("--no-plugin", action="store_true", help="leave NMS out of the engine; Detector runs the same kernels")
     add("--onnx-only", action="store_true", help="build no engine")
     add("--for", dest="host", choices=["triton"], help="write a model repository, OUT-triton, in place of OUT.trt")
+    add("--conf", type=float, metavar="C", help="with --for: the lowest score (default: 0.25)")
+    add("--iou", type=float, metavar="T", help="with --for: the NMS threshold (default: 0.45)")
     common.run(parser, _export, argv)
 
 
@@ -52,6 +56,8 @@ def _export(args: argparse.Namespace) -> None:
 
     if args.host and (args.no_plugin or args.onnx_only):
         raise YoloEdgeError("--for builds an engine with the plugin; leave out --no-plugin and --onnx-only")
+    if not args.host and _given(args, "conf", "iou"):
+        raise YoloEdgeError("--conf and --iou are built in only with --for; give them to yolo-detect or Detector")
     if Path(args.model).suffix.lower() in (".onnx", ".trt"):
         given = [name for name in (*_MODEL_OPTIONS, "onnx_only") if getattr(args, name)]
         if given:
@@ -64,9 +70,14 @@ def _export(args: argparse.Namespace) -> None:
     if installed_libraries():
         _build(args, export, None)
         return
-    flags = [" --fp16" * args.fp16, " --no-plugin" * args.no_plugin, f" --for {args.host}" if args.host else ""]
+    flags = ["--fp16"] * args.fp16 + ["--no-plugin"] * args.no_plugin + ["--for", args.host] * bool(args.host)
+    flags += [f"--{name}={value}" for name, value in _given(args, "conf", "iou").items()]
     log.info("TensorRT is not installed here. Copy %s and %s to the board, and run:", export, description_path(export))
-    log.info("    yolo-export %s%s", export.name, "".join(flags))
+    log.info("    %s", " ".join(["yolo-export", shlex.quote(export.name), *flags]))
+
+
+def _given(args: argparse.Namespace, *names: str) -> Dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
 def _write_onnx(args: argparse.Namespace) -> Path:
@@ -79,13 +90,15 @@ def _write_onnx(args: argparse.Namespace) -> Path:
 
     from yolo_edge.export import export_file
 
-    options = {name: getattr(args, name) for name in (*_MODEL_OPTIONS, "nms", "beta")}
-    print(export_file(args.model, out, **{name: value for name, value in options.items() if value is not None}))
+    options = _given(args, *_MODEL_OPTIONS, "nms", "beta")
+    if args.host:
+        options.setdefault("batch", _SERVER_BATCH)
+    print(export_file(args.model, out, **options))
     return out
 
 
 def _build(args: argparse.Namespace, export: Path, out: Optional[Path]) -> None:
-    options = {"precision": "fp16" if args.fp16 else "fp32", "nms": args.nms, "beta": args.beta}
+    options = dict(_given(args, "nms", "beta", "conf", "iou"), precision="fp16" if args.fp16 else "fp32")
     if args.host:
         from yolo_edge.runtime.triton import build_repository
 

@@ -15,8 +15,9 @@ class Library:
     """Device pointers, streams, events and graphs are plain integers here."""
 
     def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
         try:
-            self._dll = ctypes.CDLL(os.path.abspath(path))
+            self._dll = ctypes.CDLL(self.path)
             digest = self._declare("source_digest", c_char_p)().decode()
         except (OSError, AttributeError) as error:
             raise YoloEdgeError(f"cannot load the CUDA library: {error}") from None

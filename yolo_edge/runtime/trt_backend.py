@@ -3,7 +3,7 @@
 import contextlib
 import time
 from pathlib import Path
-from typing import Callable, Dict, List, Sequence
+from typing import Callable, Dict, List, Sequence, Tuple
 
 import numpy as np
 
@@ -31,9 +31,10 @@ def open_engine(path: Path, plan: bytes, model: Model, engine: Engine, settings:
     tensorrt = load_tensorrt(engine.library)
     if engine.version != tensorrt.version or engine.architecture not in (None, gpu.architecture):
         built_on = f" on {engine.gpu} (sm_{engine.architecture})" if engine.gpu else ""
+        flag = "" if engine.precision == "fp32" else f" --{engine.precision}"
         raise YoloEdgeError(
             f"{path} was built by {tensorrt.title} {engine.version}{built_on}, but this is {tensorrt.version} on "
-            f"{gpu.name} (sm_{gpu.architecture}); rebuild it with: yolo-export {export} --{engine.precision}"
+            f"{gpu.name} (sm_{gpu.architecture}); rebuild it with: yolo-export {export}{flag}"
         )
     return TrtBackend(gpu, tensorrt, plan, model, engine.plugin, settings)
 
@@ -140,12 +141,12 @@ class _Pipeline:
 
     def _require_shapes(self) -> None:
         model = self._model
-        wanted = {INPUT_NAME: (model.channels, model.height, model.width)}
-        if not self._plugin:
+        wanted: Dict[str, Tuple[int, ...]] = {INPUT_NAME: (model.channels, model.height, model.width)}
+        if self._plugin:
+            wanted[SETTINGS_INPUT] = (len(Settings._fields),)
+        else:
             wanted.update((head.tensor, model.head_shape(head)) for head in model.heads)
         shapes = {name: shape[1:] for name, shape in self._runner.shapes.items()}
-        if self._plugin and SETTINGS_INPUT not in shapes:
-            raise YoloEdgeError("this engine was made for another host; for Detector, export it without --for")
         if any(shapes.get(name) != shape for name, shape in wanted.items()):
             raise YoloEdgeError(f"the engine's tensors are {shapes}, but its description says {wanted}; rebuild it")
 

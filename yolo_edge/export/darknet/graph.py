@@ -102,8 +102,10 @@ def _head(section: Section, source: Layer, class_count: int) -> HeadSpec:
         raise section.error(f"the last [yolo] has {class_count} classes, and this one another number", "classes")
     total, sides = section.integer("num", 1, minimum=1), section.reals("anchors")
     mask = section.integers("mask") if "mask" in section.options else range(min(total, len(sides)))
-    if not all(0 <= index < min(total, len(sides) // 2) for index in mask):
-        raise section.error(f"the mask needs more anchors than num={total} and {len(sides) // 2} pairs give", "mask")
+    if not mask or not all(0 <= index < len(sides) // 2 for index in mask):
+        raise section.error(f"this head needs anchors beyond the {len(sides) // 2} pairs that are listed", "mask")
+    if max(mask) >= total:  # as in Darknet's own P7 cfg
+        log.warning("%s: the mask goes past num=%d; using the anchors as listed", section.where("mask"), total)
     wanted = len(mask) * (BOX_CHANNELS + class_count)
     if source.shape.channels != wanted:
         raise section.error(

@@ -62,7 +62,6 @@ def read_pickled(path: Path, model: Inert, checkpoint: dict[str, Any]) -> Networ
     heads = [HeadSpec(*pair) for pair in zip(strides, anchors.reshape(len(strides), anchors_per_head, 2).tolist())]
 
     scaled = any(isinstance(layer, BottleneckCsp2 | SppCsp) for layer in module.modules())
-    best_class_only = not scaled and (old_anchors is None or "ema" in checkpoint)  # since v5.0
     first_conv = next(layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
     return Network(
         family="ScaledYOLOv4" if scaled else "YOLOv5",
@@ -74,7 +73,7 @@ def read_pickled(path: Path, model: Inert, checkpoint: dict[str, Any]) -> Networ
         size=_size(checkpoint, max(strides), scaled and anchors_per_head == 4),
         size_step=math.lcm(32, *strides),
         resize="letterbox",
-        nms=Nms(multi_label=not best_class_only),
+        nms=Nms(multi_label=scaled),
     )
 
 

@@ -1,0 +1,105 @@
+"""Running the kernels on given arrays, and the plain answers that they must give."""
+
+import numpy as np
+
+from yolo_edge.plugins.library import load_library
+from yolo_edge.plugins.structs import MAX_CANDIDATES
+from yolo_edge.runtime.cuda import Gpu
+from yolo_edge.runtime.model import Head, Model, Nms
+from yolo_edge.runtime.results import Results
+
+
+def make_model(size=(64, 64), strides=(8,), anchors=3, classes=3, decode="squared", **fields):
+    random = np.random.RandomState(anchors)
+    heads = tuple(
+        Head(f"head{i}", (s, s), tuple(map(tuple, random.uniform(s, 4 * s, (anchors, 2)).tolist())), decode, 1.2)
+        for i, s in enumerate(strides)
+    )
+    names = tuple(map(str, range(classes)))
+    return Model("test", *size, 3, 1, "stretch", names, tuple(range(classes)), heads, Nms())._replace(**fields)
+
+
+def cell_count(model):
+    return sum(len(head.anchors) * int(np.prod(model.grid(head))) for head in model.heads)
+
+
+def as_heads(model, cells, dtype=np.float32):
+    """Head tensors from logits shaped [batch, cells, 5 + classes]."""
+    heads = []
+    for head in model.heads:
+        count = cell_count(model._replace(heads=(head,)))
+        own, cells = cells[:, :count], cells[:, count:]
+        planes = own.reshape(len(own), len(head.anchors), -1, own.shape[2]).transpose(0, 1, 3, 2)
+        heads.append(np.ascontiguousarray(planes, dtype).reshape((len(own), *model.head_shape(head))))
+    return heads
+
+
+def to_device(gpu, array, stream):
+    buffer = gpu.buffer(array.nbytes)
+    buffer.host[:] = np.frombuffer(array.tobytes(), np.uint8)
+    gpu.upload(buffer, stream)
+    return buffer.address
+
+
+def detect_on_gpu(model, heads, settings):
+    """`settings` holds one Settings an image."""
+    gpu, batch = Gpu(), len(settings)
+    library, config = load_library(gpu.architecture), model.kernel_config(model.default_settings(), overridable=True)
+    with gpu:
+        stream, results = gpu.stream(), Results(gpu, batch, config.capacity)
+        results.buffer.host[:] = 0xFF
+        gpu.upload(results.buffer, stream)
+        addresses = [to_device(gpu, head, stream) for head in heads]
+        overrides = to_device(gpu, np.array(settings, np.float32), stream)
+        workspace = to_device(gpu, np.full(library.workspace_bytes(config, batch), 0xAB, np.uint8), stream)
+        half = heads[0].dtype == np.float16
+        library.detect(config, addresses, half, batch, overrides, workspace, results.addresses, stream.handle)
+        gpu.download(results.buffer, stream)
+        stream.synchronize()
+        answers = results.read(batch)
+        for slot, found in enumerate(answers):
+            for output in (results._boxes, results._scores, results._classes):
+                assert not output[slot, len(found.scores) :].any(), "unused rows must be zero"
+        gpu.release_all()
+    return answers
+
+
+def plain_candidates(model, cells, settings):
+    """Rows of corners, score and class for one image's logits, best first, decoded in double precision."""
+    boxes, logits = [], iter(cells[:, :4].astype(np.float64))
+    for head in model.heads:
+        columns, rows = model.grid(head)
+        for anchor, row, column in np.ndindex(len(head.anchors), rows, columns):
+            t = next(logits)
+            unit = 1 / (1 + np.exp(-t))
+            centre = ((column, row) + unit[:2] * head.scale_xy - (head.scale_xy - 1) / 2) * head.stride
+            size = head.anchors[anchor] * (np.exp(t[2:]) if head.decode == "exponential" else (2 * unit[2:]) ** 2)
+            boxes.append(np.r_[centre - size / 2, centre + size / 2])
+    units = 1 / (1 + np.exp(-cells[:, 4:].astype(np.float64)))
+    scores = units[:, :1] * units[:, 1:]
+    passes = scores > settings.conf
+    if not settings.multi_label:
+        passes &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
+    cell, label = np.nonzero(passes)
+    order = np.lexsort((label, cell, -scores[cell, label]))[:MAX_CANDIDATES]
+    return np.column_stack([np.array(boxes)[cell], scores[cell, label], label])[order]
+
+
+def plain_nms(rows, settings):
+    """Textbook greedy suppression in float32."""
+    rows, kept = rows.astype(np.float32), []
+    while len(rows) and len(kept) < settings.max_detections:
+        best, rows = rows[0], rows[1:]
+        kept.append(best)
+        (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = best[:4], rows[:, :4].T
+        width = np.maximum(np.minimum(ax2, bx2) - np.maximum(ax1, bx1), 0)
+        shared = width * np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1), 0)
+        with np.errstate(all="ignore"):
+            overlap = shared / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared)
+            if settings.beta:
+                distance = (((ax1 + ax2) - (bx1 + bx2)) / 2) ** 2 + (((ay1 + ay2) - (by1 + by2)) / 2) ** 2
+                hull = (np.maximum(ax2, bx2) - np.minimum(ax1, bx1)) ** 2
+                hull += (np.maximum(ay2, by2) - np.minimum(ay1, by1)) ** 2
+                overlap -= np.power(distance / hull, np.float32(settings.beta), dtype=np.float64).astype(np.float32)
+            rows = rows[~((overlap > np.float32(settings.iou)) & (settings.agnostic | (rows[:, 5] == best[5])))]
+    return np.array(kept, np.float32).reshape(-1, 6)

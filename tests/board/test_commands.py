@@ -1,0 +1,149 @@
+"""yolo-detect and yolo-bench, and yolo-export on a board, as users run them."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.support import command, scene
+from yolo_edge.cli import bench, export
+
+
+def write_video(path, count):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 10, (320, 240))
+    for seed in range(count):
+        writer.write(scene(seed % 20)[0])
+    writer.release()
+    return path
+
+
+def frame_count(path):
+    video = cv2.VideoCapture(str(path))
+    return sum(1 for _ in iter(lambda: video.read()[0], False))
+
+
+def records(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def assert_one_line_error(result, *words):
+    assert result.returncode == 1 and not result.stdout
+    (line,) = result.stderr.splitlines()
+    assert all(word in line for word in words), line
+
+
+@pytest.fixture
+def picture(tmp_path):
+    cv2.imwrite(str(tmp_path / "scene.png"), scene(1)[0])
+    return tmp_path / "scene.png"
+
+
+def test_a_picture_to_json_and_a_drawing(exported, picture, tmp_path):
+    result = command("detect", exported("shapes"), picture, "--json", "-", "--save", tmp_path / "out.png")
+    (record,) = records(result.stdout)
+    assert (record["source"], record["frame"], result.stderr) == (str(picture), 0, "")
+    assert {(d["class_id"], d["name"]) for d in record["detections"]} == {(0, "circle"), (1, "square"), (2, "triangle")}
+    x1, y1, x2, y2 = map(round, record["detections"][0]["xyxy"])
+    assert (cv2.imread(str(tmp_path / "out.png")) != cv2.imread(str(picture)))[y1:y2, x1 - 1 : x1 + 2].any(axis=(1, 2)).all()
+
+
+def test_a_folder_as_people_keep_it(exported, picture, tmp_path):
+    folder = tmp_path / "my [photos]"
+    for name in ("A.JPG", "day 2/A.JPG", "._A.JPG", ".ipynb_checkpoints/A.jpg"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(picture.read_bytes())
+    for name in ("Thumbs.db", "A.txt", "empty.jpg"):
+        (folder / name).touch()
+    (folder / "gone.png").symlink_to("nowhere")
+    write_video(folder / "clip.avi", 4)
+    for _ in range(2):  # the second run must not take the first one's output as input
+        result = command("detect", exported("shapes-batch"), folder, "--json", tmp_path / "out.jsonl", "--save", folder / "out")
+        found = records((tmp_path / "out.jsonl").read_text())
+        assert [(r["frame"], len(r["detections"])) for r in found] == [(0, 3), (0, 3), (1, 3), (2, 3), (3, 3), (0, 3)]
+        assert result.returncode == 0 and "2 of 5 files could not be read" in result.stderr
+    saved = sorted(str(path.relative_to(folder / "out")) for path in (folder / "out").rglob("*") if path.is_file())
+    assert saved == ["A.JPG", "clip.avi", "day 2/A.JPG"] and frame_count(folder / "out/clip.avi") == 4
+
+
+def test_sources_of_the_same_name_are_saved_apart(exported, picture, tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/scene.png").write_bytes(picture.read_bytes())
+    command("detect", exported("shapes"), picture, tmp_path / "other", "--save", tmp_path / "out", check=True)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["scene-2.png", "scene.png"]
+
+
+@pytest.mark.parametrize("flag", ["--save", "--json"])
+def test_a_source_is_never_overwritten(exported, picture, flag):
+    before = picture.read_bytes()
+    assert_one_line_error(command("detect", exported("shapes"), picture, flag, picture), "would replace")
+    assert picture.read_bytes() == before
+
+
+def test_a_failed_run_keeps_the_earlier_json(exported, tmp_path):
+    for name in ("broken.mp4", "out.json"):
+        (tmp_path / name).write_text("earlier")
+    result = command("detect", exported("shapes"), tmp_path / "broken.mp4", "--json", tmp_path / "out.json")
+    assert result.returncode == 1 and "broken.mp4 is not a picture or a video" in result.stderr
+    assert (tmp_path / "out.json").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_sixteen_bit_pictures_are_read_or_refused_but_never_black(exported, tmp_path):
+    for name, scale in (("full.png", 257), ("twelve.png", 16)):
+        cv2.imwrite(str(tmp_path / name), scene(1)[0].astype(np.uint16) * scale)
+    assert "1 circle" in command("detect", exported("shapes"), tmp_path / "full.png").stdout
+    assert_one_line_error(command("detect", exported("shapes"), tmp_path / "twelve.png"), "scale it to 8 bits")
+
+
+def test_a_stopped_run_leaves_whole_lines_and_playable_video(exported, tmp_path):
+    arguments = [exported("shapes"), write_video(tmp_path / "long.avi", 600), "--json", "-", "--save", tmp_path / "out.mp4"]
+    program = [sys.executable, "-c", "from yolo_edge.cli.detect import main; main()", *map(str, arguments)]
+    with subprocess.Popen(program, stdout=subprocess.PIPE, universal_newlines=True) as process:
+        lines = [process.stdout.readline() for _ in range(5)]
+        process.send_signal(signal.SIGTERM)
+        written = records("".join(lines) + process.stdout.read())
+    assert process.returncode == 128 + signal.SIGTERM
+    assert len(written) - 1 <= frame_count(tmp_path / "out.mp4") <= len(written) < 600
+
+
+def test_missing_files_give_one_line(exported, picture):
+    assert_one_line_error(command("detect", "nothing.onnx", picture), "nothing.onnx does not exist")
+    assert_one_line_error(command("detect", exported("shapes"), "nothing.jpg"), "nothing.jpg does not exist")
+    assert_one_line_error(command("bench", "nothing.trt"), "nothing.trt does not exist")
+    assert_one_line_error(command("export", "nothing.onnx"), "nothing.onnx does not exist")
+    assert_one_line_error(command("bench", picture), "not an export", "yolo-export")
+
+
+@pytest.mark.parametrize("package, name, extra", [("onnxruntime", "bench", "cpu"), ("torch", "export", "export")])
+def test_a_missing_package_gives_one_line(exported, picture, package, name, extra):
+    program = f"import sys; sys.modules[{package!r}] = None; from yolo_edge.cli.{name} import main; main()"
+    arguments = [sys.executable, "-c", program, str(exported("shapes") if name == "bench" else picture)]
+    result = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, universal_newlines=True)
+    assert_one_line_error(result, package, f"[{extra}]")
+
+
+def assert_percentiles(result, stages):
+    assert list(result["latency_ms"]) == [*stages, "frame to boxes"]
+    assert all(0 <= times["p50"] <= times["p95"] <= times["p99"] for times in result["latency_ms"].values())
+
+
+def test_bench_gives_percentiles_for_each_stage(exported, picture):
+    models = exported("shapes"), exported("shapes-batch")
+    results = records(command("bench", *models, "--runs", 5, "--source", picture, "--json", "-").stdout)
+    assert [(result["batch"], result["detections_per_frame"]) for result in results] == [(1, 3), (3, 3)]
+    assert_percentiles(results[0], ["preprocess", "network", "decode + NMS"])
+    assert "p99" in command("bench", models[0], "--runs", 2).stdout
+
+
+def test_building_and_timing_an_engine_on_a_board(emulator, use_tensorrt, exported, tmp_path, capsys):
+    use_tensorrt("8.2.1")
+    export.main([str(exported("shapes")), "--fp16", "--no-plugin", "--nms", "iou", "-o", str(tmp_path)])
+    assert capsys.readouterr().out == f"{tmp_path / 'shapes.trt'}\n"
+    bench.main([str(tmp_path / "shapes.trt"), "--runs", "3", "--json", "-"])
+    (result,) = records(capsys.readouterr().out)
+    assert result["precision"] == "fp16"
+    assert json.loads((tmp_path / "shapes.trt.json").read_text())["model"]["nms"]["kind"] == "iou"
+    assert_percentiles(result, ["upload", "preprocess", "network", "decode + NMS", "download"])

@@ -1,0 +1,128 @@
+"""The resize kernel and its CPU counterpart against OpenCV."""
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.board.kernels import make_model, to_device
+from yolo_edge import Nv12
+from yolo_edge.plugins.library import load_library
+from yolo_edge.plugins.structs import Settings
+from yolo_edge.runtime.cuda import Gpu
+from yolo_edge.runtime.frames import as_frame
+from yolo_edge.runtime.geometry import Placement
+from yolo_edge.runtime.model import RESIZE_FILLS
+from yolo_edge.runtime.preprocess import Preprocessor
+from yolo_edge.runtime.staging import FrameTable, Uploader
+
+ONE_LEVEL = 1.001 / 255
+
+
+class DeviceArray:
+    """A copy of a view's whole array on the GPU, still being uploaded on a stream of its own."""
+
+    def __init__(self, gpu, view):
+        whole, self.stream = view.base, gpu.stream()
+        address = to_device(gpu, whole, self.stream) + view.ctypes.data - whole.ctypes.data
+        self.__cuda_array_interface__ = dict(view.__array_interface__, data=(address, True), stream=self.stream.handle)
+
+
+def preprocess_on_gpu(model, pictures, on_device=False):
+    gpu = Gpu()
+    library, shape = load_library(gpu.architecture), (len(pictures), model.channels, model.height, model.width)
+    with gpu:
+        if on_device:
+            pictures = [
+                Nv12(DeviceArray(gpu, p.luma), None if p.chroma is None else DeviceArray(gpu, p.chroma))
+                if isinstance(p, Nv12)
+                else DeviceArray(gpu, p)
+                for p in pictures
+            ]
+        stream, uploader, table = gpu.stream(), Uploader(gpu, library, model), FrameTable(gpu, model)
+        out = gpu.buffer(4 * int(np.prod(shape)))
+        table.write(uploader.stage([as_frame(picture) for picture in pictures], 0), Settings())
+        uploader.hand_over(stream)
+        gpu.upload(table.buffer, stream)
+        library.preprocess(table.frames, table.taps, out.address, *shape, RESIZE_FILLS[model.resize], stream.handle)
+        gpu.download(out, stream)
+        stream.synchronize()
+        gpu.release_all()
+        return out.host.view(np.float32).reshape(shape).copy()
+
+
+@pytest.fixture(params=["host", "device", "numpy"])
+def preprocess(request):
+    if request.param == "numpy":
+        return lambda model, pictures: Preprocessor(model)([as_frame(picture) for picture in pictures])
+    request.getfixturevalue("cuda")
+    return lambda model, pictures: preprocess_on_gpu(model, pictures, request.param == "device")
+
+
+def with_opencv(model, bgr):
+    (height, width), ratio = bgr.shape[:2], min(model.width / bgr.shape[1], model.height / bgr.shape[0])
+    sizes = {
+        "stretch": (model.width, model.height),
+        "letterbox": (round(width * ratio), round(height * ratio)),
+        "darknet-letterbox": (int(width * ratio + 1e-9), int(height * ratio + 1e-9)),
+    }
+    width, height = (max(side, 1) for side in sizes[model.resize])
+    small = cv2.cvtColor(cv2.resize(bgr, (width, height)), cv2.COLOR_BGR2RGB if model.channels == 3 else cv2.COLOR_BGR2GRAY)
+    top, left = (model.height - height) // 2, (model.width - width) // 2
+    canvas = np.full((model.height, model.width, model.channels), 114 / 255 if model.resize == "letterbox" else 0.5)
+    canvas[top : top + height, left : left + width] = small.reshape(height, width, -1) / 255
+    return canvas.transpose(2, 0, 1)
+
+
+def noise(random, *shape):
+    """A view with a row pitch of its own."""
+    margin = random.randint(3)
+    return random.randint(0, 256, (shape[0] + 1, shape[1] + margin, *shape[2:]), np.uint8)[1:, margin:]
+
+
+def random_picture(random, kind):
+    """A picture for the product, and the same as BGR."""
+    height, width = np.exp(random.uniform(0, np.log(700), 2)).astype(int)
+    if kind == "nv12":
+        height, width = height // 2 * 2 + 2, width // 2 * 2 + 2
+        planes = noise(random, height * 3 // 2, width)
+        picture = Nv12(planes) if random.rand() < 0.5 else Nv12(planes[:height], planes[height:])
+        return picture, cv2.cvtColor(planes.copy(), cv2.COLOR_YUV2BGR_NV12)
+    picture = noise(random, height, width, *{"bgr": [3], "bgrx": [4], "grey": []}[kind])
+    return picture, np.dstack([picture] * 3) if kind == "grey" else picture[..., :3].copy()
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_every_format_size_and_pitch_in_one_batch(preprocess, seed):
+    random = np.random.RandomState(seed)
+    size = tuple((32 * random.randint(1, 6, 2)).tolist())
+    model = make_model(size, resize=sorted(RESIZE_FILLS)[seed % 3], batch=4, channels=1 if seed % 4 == 3 else 3)
+    pictures, plain = zip(*(random_picture(random, kind) for kind in random.permutation(["bgr", "bgrx", "grey", "nv12"])))
+    for tensor, bgr in zip(preprocess(model, pictures), plain):
+        np.testing.assert_allclose(tensor, with_opencv(model, bgr), rtol=0, atol=ONE_LEVEL)
+
+
+@pytest.mark.parametrize("source", [(1920, 1080), (1280, 720), (640, 360), (1080, 1920)])
+def test_camera_sizes(preprocess, source):
+    model, picture = make_model((640, 640), resize="letterbox"), noise(np.random.RandomState(0), *source[::-1], 3)
+    np.testing.assert_allclose(preprocess(model, [picture])[0], with_opencv(model, picture.copy()), rtol=0, atol=ONE_LEVEL)
+
+
+def test_reversed_and_read_only_views(cuda):
+    model, picture = make_model(), noise(np.random.RandomState(0), 300, 200, 3)[::-1, ::2, ::-1]
+    picture.flags.writeable = False
+    np.testing.assert_array_equal(preprocess_on_gpu(model, [picture]), preprocess_on_gpu(model, [picture.copy()]))
+
+
+def test_padding_is_renewed_when_the_frame_changes_shape():
+    model, random = make_model(resize="letterbox"), np.random.RandomState(0)
+    preprocess = Preprocessor(model)
+    for picture in (noise(random, 20, 64, 3).copy(), noise(random, 64, 20, 3).copy()):
+        np.testing.assert_allclose(preprocess([as_frame(picture)])[0], with_opencv(model, picture), atol=1e-6)
+
+
+@pytest.mark.parametrize("resize", sorted(RESIZE_FILLS))
+def test_boxes_return_to_source_pixels_and_are_clipped(resize):
+    spot = Placement(resize, (640, 640), (1280, 720))
+    whole = [spot.left, spot.top, spot.left + spot.width, spot.top + spot.height]
+    boxes = spot.to_source(np.array([whole, [-np.inf, -5, 700, np.inf], [320, 320, 320, 320]], np.float32))
+    np.testing.assert_allclose(boxes, [[0, 0, 1280, 720], [0, 0, 1280, 720], [640, 360, 640, 360]], atol=1e-3)

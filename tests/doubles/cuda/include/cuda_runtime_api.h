@@ -1,0 +1,2 @@
+// TensorRT's headers include this name.
+#include "cuda_runtime.h"

@@ -1,0 +1,142 @@
+"""The building half of the TensorRT double. It offers only the names that its version has."""
+
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+
+_ORT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+
+
+class Tensor:
+    def __init__(self, double, name, dtype, shape):
+        vars(self).update(double=double, name=name, dtype=dtype, shape=tuple(shape))
+
+    def __setattr__(self, name, value):
+        assert name == "name" or (name == "dtype" and self.double.version < (11,)), f"{name} is read-only"
+        vars(self)[name] = value
+
+
+class Network:
+    def __init__(self, double, flags):
+        assert flags == 1, "bit 0 is EXPLICIT_BATCH up to 10, and STRONGLY_TYPED from 11"
+        self.double, self.inputs, self.outputs, self.heads = double, [], [], []
+        self.graph = self.plugin = self.gather = None
+        self.get_input, self.get_output = self.inputs.__getitem__, self.outputs.__getitem__
+        self.mark_output, self.unmark_output = self.outputs.append, self.outputs.remove
+        if double.version >= (10,):
+            self.add_plugin_v3 = lambda inputs, shape_inputs, plugin: self._add_plugin(inputs, plugin)
+        else:
+            self.add_plugin_v2 = self._add_plugin
+
+    num_inputs = property(lambda self: len(self.inputs))
+    num_outputs = property(lambda self: len(self.outputs))
+
+    def add_input(self, name, dtype, shape):
+        self.inputs.append(Tensor(self.double, name, dtype, shape))
+        return self.inputs[-1]
+
+    def add_constant(self, shape, weights):
+        return SimpleNamespace(get_output=[weights].__getitem__)
+
+    def add_gather(self, table, indices, axis):
+        self.gather = table.tolist()
+        return SimpleNamespace(get_output=[indices].__getitem__)
+
+    def _add_plugin(self, inputs, plugin):
+        assert inputs == self.heads + self.inputs[1:]
+        outputs = self.double.plugins.outputs(plugin, [(tensor.dtype, tensor.shape) for tensor in inputs])
+        self.plugin, self.plugin_outputs = plugin, [Tensor(self.double, "unnamed", *output) for output in outputs]
+        return SimpleNamespace(get_output=self.plugin_outputs.__getitem__)
+
+
+class Parser:
+    num_errors = 0
+
+    def __init__(self, network, logger):
+        self._network = network
+
+    def parse(self, graph):
+        network = self._network
+        session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+        for values, tensors in ((session.get_inputs(), network.inputs), (session.get_outputs(), network.heads)):
+            for value in values:
+                shape = [size if isinstance(size, int) else -1 for size in value.shape]
+                tensors.append(Tensor(network.double, value.name, _ORT_TYPES[value.type], shape))
+        network.graph = graph
+        network.outputs.extend(network.heads)
+        return True
+
+
+class Config:
+    def __init__(self, version):
+        self.flags, self.profiles, self.workspace, self.timing_cache = {"TF32"}, [], None, None
+        self.set_flag, self.clear_flag = self.flags.add, self.flags.discard
+        self.add_optimization_profile = self.profiles.append
+        if version >= (8, 5):
+            self.set_memory_pool_limit = lambda pool, size: setattr(self, "workspace", size)
+        if version < (10,):
+            self.max_workspace_size = 0
+        else:
+            self.progress_monitor = None
+        self._sealed = True
+
+    def __setattr__(self, name, value):
+        assert name in vars(self) or "_sealed" not in vars(self), f"this version has no {name}"
+        vars(self)[name] = value
+
+    def create_timing_cache(self, stored):
+        valid = not stored.strip(b"+")
+        return SimpleNamespace(stored=stored, serialize=lambda: stored + b"+") if valid else None
+
+    def set_timing_cache(self, cache, ignore_mismatch):
+        self.timing_cache = cache
+        return not ignore_mismatch
+
+    def get_timing_cache(self):
+        return self.timing_cache
+
+
+class Builder:
+    def __init__(self, double, logger):
+        self._double, self._logger = double, logger
+
+    def create_network(self, flags):
+        return Network(self._double, flags)
+
+    def create_builder_config(self):
+        return Config(self._double.version)
+
+    def create_optimization_profile(self):
+        largest = {}
+        return SimpleNamespace(largest=largest, set_shape=lambda name, low, best, high: largest.update({name: high}))
+
+    def build_serialized_network(self, network, config):
+        double = self._double
+        double.configs.append(config)
+        monitor = getattr(config, "progress_monitor", None)
+        if monitor is not None:
+            monitor.phase_start("Building", None, 1)
+            assert monitor.step_complete("Building", 0) is True
+            monitor.phase_finish("Building")
+        largest = config.profiles[0].largest if config.profiles else {}
+        unbounded = [tensor.name for tensor in network.inputs if tensor.shape[0] < 0 and tensor.name not in largest]
+        if double.build_error or unbounded:
+            self._logger.log(1, double.build_error or f"no optimization profile for {unbounded}")
+            return None
+        has_plugin = network.plugin is not None
+        assert set(network.outputs) == set(network.plugin_outputs if has_plugin else network.heads)
+        # A weakly typed builder is free to hand the plugin FP16.
+        head_type = np.float16 if has_plugin and "FP16" in config.flags else network.heads[0].dtype
+        plan = {
+            "version": double.version,
+            "graph": network.graph,
+            "batch": largest["images"][0] if largest else 1,
+            "inputs": [(tensor.name, tensor.dtype, tensor.shape) for tensor in network.inputs],
+            "outputs": [(tensor.name, tensor.dtype, tensor.shape) for tensor in network.outputs],
+            "heads": [(head_type, tensor.shape) for tensor in network.heads],
+            "plugin": double.plugins.serialize(double.plugins.clone(network.plugin)) if has_plugin else None,
+            "gather": network.gather,
+        }
+        return pickle.dumps(plan)

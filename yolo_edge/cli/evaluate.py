@@ -1,0 +1,50 @@
+"""yolo-eval"""
+
+import argparse
+import functools
+from pathlib import Path
+from typing import Optional, Sequence
+
+from yolo_edge import Detector
+from yolo_edge.cli import common
+from yolo_edge.plugins.structs import MAX_DETECTIONS
+from yolo_edge.runtime import description
+from yolo_edge.runtime.detector import checked
+
+FORMAT = 1
+
+
+def main(argv: Optional[Sequence[str]] = None) -> None:
+    parser = common.make_parser("yolo-eval", "Measure the COCO accuracy of models, side by side.")
+    parser.add_argument("models", nargs="+", type=Path, metavar="model", help="a .trt engine or an .onnx export")
+    parser.add_argument("--data", type=Path, required=True, metavar="PATH", help="COCO JSON, a yaml or a YOLO folder")
+    parser.add_argument("--images", type=Path, metavar="DIR", help="the pictures of COCO JSON, if they are elsewhere")
+    parser.add_argument("--augment", action="store_true", help="test-time augmentation: three scales, one mirrored")
+    parser.add_argument("--json", metavar="FILE", help="write a line of JSON a model; - is standard output")
+    common.add_detector_options(parser, conf=0.001, iou=None)
+    parser.set_defaults(multi_label=True)
+    common.run(parser, _evaluate, argv)
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    from yolo_edge.runtime.evaluation.accuracy import as_table, evaluate
+    from yolo_edge.runtime.evaluation.augmentation import detect_augmented
+    from yolo_edge.runtime.evaluation.locate import read_dataset
+
+    models = [description.load(path)[1].model for path in args.models]
+    dataset, accuracies = read_dataset(args.data, args.images), []
+    inputs = [args.data, *args.models, *map(description.description_path, args.models)]
+    with common.json_lines(args.json, inputs) as write_json:
+        for path, model in zip(args.models, models):
+            limits = {"iou": model.nms.evaluation_iou if args.iou is None else args.iou, "max_detections": args.max_detections}
+            own_limits = {"iou": 1, "max_detections": MAX_DETECTIONS} if args.augment else limits
+            with Detector(path, **dict(common.detector_options(args), **own_limits)) as detector:
+                settings = checked(detector.settings._replace(**limits))
+                detect = functools.partial(detect_augmented, detector, settings) if args.augment else detector
+                accuracy = evaluate(detect, model, dataset)
+            accuracies.append((str(path), accuracy))
+            run = {"format": FORMAT, "model": str(path), "data": str(args.data), "backend": detector.backend_name}
+            run.update(settings=settings._asdict(), augment=args.augment, **accuracy._asdict())
+            write_json(dict(run, classes=[own._asdict() for own in accuracy.classes]))
+    if args.json != "-":
+        print(as_table(accuracies))

@@ -1,0 +1,77 @@
+"""A Triton model repository, whose engine needs nothing from this runtime."""
+
+import contextlib
+import logging
+import re
+from pathlib import Path
+from typing import Optional
+
+from yolo_edge.errors import YoloEdgeError, packages_explained
+from yolo_edge.files import PathLike, replacing, require_writable
+from yolo_edge.plugins.library import load_library
+from yolo_edge.plugins.structs import OUTPUT_NAMES
+from yolo_edge.runtime.builder import checked_plan, choose_tensorrt, load_export
+from yolo_edge.runtime.detector import checked, with_nms
+from yolo_edge.runtime.model import INPUT_NAME, Model
+from yolo_edge.runtime.plan import Recipe, compile_plan
+
+log = logging.getLogger(__name__)
+
+
+def build_repository(
+    export: PathLike,
+    out: Optional[PathLike] = None,
+    *,
+    precision: str = "fp32",
+    nms: Optional[str] = None,
+    beta: Optional[float] = None,
+    conf: float = 0.25,
+    iou: float = 0.45,
+) -> Path:
+    """Add a model to the repository `out`, by default NAME-triton beside the export. Thresholds are built in."""
+    export = Path(export)
+    repository = export.with_name(f"{export.stem}-triton") if out is None else Path(out)
+    folder = repository / re.sub(r"[^A-Za-z0-9_.-]", "_", export.stem)
+    content, described = load_export(export, precision)
+    model = with_nms(described.model, nms, beta)
+    settings = checked(model.default_settings()._replace(conf=conf, iou=iou))
+    if model.batch == 1:
+        raise YoloEdgeError(f"{export} takes one picture at a time; export it with --batch 8 so that Triton can batch")
+    tensorrt, gpu = choose_tensorrt()
+    if gpu is None or tensorrt.is_rtx:
+        raise YoloEdgeError("Triton needs an engine with the plugin; build it with TensorRT on the server's GPU")
+    require_writable(repository / "model")
+
+    # The check needs thresholds of its own, so it runs on a twin that takes them as an input.
+    checked_plan(tensorrt, gpu, content, described, Recipe(precision, plugin=True))
+    with packages_explained():
+        plan = compile_plan(tensorrt, gpu, content, model, Recipe(precision, plugin=True, fixed_settings=settings))
+    files = {
+        "1/model.plan": plan,
+        "config.pbtxt": _config(folder.name, model, settings.max_detections).encode(),
+        "names.txt": "".join(f"{name}\n" for name in model.names).encode(),
+        "libyolo_edge.so": Path(load_library(gpu.architecture, tensorrt.major).path).read_bytes(),
+    }
+    with contextlib.ExitStack() as drafts:
+        for name, file_content in files.items():
+            drafts.enter_context(replacing(folder / name)).write_bytes(file_content)
+    plugins = f"--backend-config=tensorrt,plugins={folder / 'libyolo_edge.so'}"
+    log.info("serve it with: tritonserver --model-repository=%s %s", repository, plugins)
+    return repository
+
+
+def _config(name: str, model: Model, rows: int) -> str:
+    def tensor(role: str, tensor_name: str, kind: str, *dims: int) -> str:
+        return f'{role} {{ name: "{tensor_name}" data_type: TYPE_{kind} dims: {list(dims)} }}'
+
+    layouts = ("INT32", 1), ("FP32", rows, 4), ("FP32", rows), ("INT32", rows), ("INT32", 1)
+    lines = [
+        f'name: "{name}"',
+        'platform: "tensorrt_plan"',
+        f"max_batch_size: {model.batch}",
+        tensor("input", INPUT_NAME, "FP32", model.channels, model.height, model.width),
+        *(tensor("output", output, *layout) for output, layout in zip(OUTPUT_NAMES, layouts)),
+        "dynamic_batching { max_queue_delay_microseconds: 1000 }",
+        f'parameters {{ key: "resize" value {{ string_value: "{model.resize}" }} }}',
+    ]
+    return "\n".join(lines) + "\n"
