@@ -69,7 +69,9 @@ class Bench:
         results, addresses = Results(self.gpu, batch, config.capacity), [self.upload(head) for head in heads]
         overrides = self.upload(np.array([settings] * batch, np.float32))
         memory = overrides, self.gpu.allocate(self.library.workspace_bytes(config, batch)), results.addresses
-        time = self.microseconds(lambda: self.library.detect(config, addresses, True, batch, *memory, self.stream.handle))
+        time = self.microseconds(
+            lambda: self.library.detect(config, addresses, True, batch, *memory, self.stream.handle)
+        )
         self.gpu.download(results.buffer, self.stream)
         self.stream.synchronize()
         for found, own in zip(results.read(batch), zip(*heads)):
@@ -144,7 +146,10 @@ def main(data: Path) -> None:
     scenes = [[head.astype(np.float16) for head in session.run(None, {INPUT_NAME: images})] for images in inputs]
     print(f"median and range over {len(scenes)} pictures")
     for label, granule in (("values", 1), ("32-byte sectors", 16)):
-        print(f"% of the heads' {label} read at conf 0.25:", spread([100 * share_read(h, 85, 0.25, granule) for h in scenes]))
+        print(
+            f"% of the heads' {label} read at conf 0.25:",
+            spread([100 * share_read(h, 85, 0.25, granule) for h in scenes]),
+        )
 
     with Gpu() as gpu:
         bench = Bench(gpu)

@@ -85,7 +85,9 @@ def use_tensorrt(request, monkeypatch):
 
     def install(version):
         if version == "headers":
-            double = Double(header_version(request.getfixturevalue("headers")), request.getfixturevalue("compiled_plugins"))
+            double = Double(
+                header_version(request.getfixturevalue("headers")), request.getfixturevalue("compiled_plugins")
+            )
         else:
             double = Double(version, LauncherPlugins())
             monkeypatch.setattr(build, "find_headers", lambda major: None)

@@ -17,7 +17,9 @@ def cache_folder(purpose: str) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise YoloEdgeError(f"cannot make {folder}: {error.strerror}; set XDG_CACHE_HOME to a writable folder") from None
+        raise YoloEdgeError(
+            f"cannot make {folder}: {error.strerror}; set XDG_CACHE_HOME to a writable folder"
+        ) from None
     return folder
 
 

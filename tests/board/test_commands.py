@@ -47,8 +47,12 @@ def test_a_picture_to_json_and_a_drawing(exported, picture, tmp_path):
     (record,) = records(result.stdout)
     assert (record["source"], record["frame"], result.stderr) == (str(picture), 0, "")
     assert {(d["class_id"], d["name"]) for d in record["detections"]} == {(0, "circle"), (1, "square"), (2, "triangle")}
-    x1, y1, x2, y2 = map(round, record["detections"][0]["xyxy"])
-    assert (cv2.imread(str(tmp_path / "out.png")) != cv2.imread(str(picture)))[y1:y2, x1 - 1 : x1 + 2].any(axis=(1, 2)).all()
+    x1, y1, _, y2 = map(round, record["detections"][0]["xyxy"])
+    assert (
+        (cv2.imread(str(tmp_path / "out.png")) != cv2.imread(str(picture)))[y1:y2, x1 - 1 : x1 + 2]
+        .any(axis=(1, 2))
+        .all()
+    )
 
 
 def test_a_folder_as_people_keep_it(exported, picture, tmp_path):
@@ -61,7 +65,9 @@ def test_a_folder_as_people_keep_it(exported, picture, tmp_path):
     (folder / "gone.png").symlink_to("nowhere")
     write_video(folder / "clip.avi", 4)
     for _ in range(2):  # the second run must not take the first one's output as input
-        result = command("detect", exported("shapes-batch"), folder, "--json", tmp_path / "out.jsonl", "--save", folder / "out")
+        result = command(
+            "detect", exported("shapes-batch"), folder, "--json", tmp_path / "out.jsonl", "--save", folder / "out"
+        )
         found = records((tmp_path / "out.jsonl").read_text())
         assert [(r["frame"], len(r["detections"])) for r in found] == [(0, 3), (0, 3), (1, 3), (2, 3), (3, 3), (0, 3)]
         assert result.returncode == 0 and "2 of 5 files could not be read" in result.stderr
@@ -99,7 +105,14 @@ def test_sixteen_bit_pictures_are_read_or_refused_but_never_black(exported, tmp_
 
 
 def test_a_stopped_run_leaves_whole_lines_and_playable_video(exported, tmp_path):
-    arguments = [exported("shapes"), write_video(tmp_path / "long.avi", 600), "--json", "-", "--save", tmp_path / "out.mp4"]
+    arguments = [
+        exported("shapes"),
+        write_video(tmp_path / "long.avi", 600),
+        "--json",
+        "-",
+        "--save",
+        tmp_path / "out.mp4",
+    ]
     program = [sys.executable, "-c", "from yolo_edge.cli.detect import main; main()", *map(str, arguments)]
     with subprocess.Popen(program, stdout=subprocess.PIPE, universal_newlines=True) as process:
         lines = [process.stdout.readline() for _ in range(5)]

@@ -90,7 +90,15 @@ def test_bad_frames_are_refused_by_name(detector, frame, message):
 
 @pytest.mark.parametrize(
     "options",
-    [{"conf": 25}, {"conf": float("nan")}, {"iou": -1}, {"nms": "soft"}, {"beta": 0}, {"nms": "iou", "beta": 1}, {"max_detections": 1001}],
+    [
+        {"conf": 25},
+        {"conf": float("nan")},
+        {"iou": -1},
+        {"nms": "soft"},
+        {"beta": 0},
+        {"nms": "iou", "beta": 1},
+        {"max_detections": 1001},
+    ],
 )
 def test_bad_settings_are_refused_by_name(exported, options):
     with pytest.raises(YoloEdgeError, match=sorted(options)[0]):
@@ -113,7 +121,9 @@ def test_use_after_close_or_fork(exported):
 
 
 def test_neither_torch_nor_onnx_is_loaded(exported):
-    program = "import sys, yolo_edge; yolo_edge.Detector(sys.argv[1]); sys.exit(bool({'torch', 'onnx'} & set(sys.modules)))"
+    program = (
+        "import sys, yolo_edge; yolo_edge.Detector(sys.argv[1]); sys.exit(bool({'torch', 'onnx'} & set(sys.modules)))"
+    )
     subprocess.run([sys.executable, "-c", program, str(exported("shapes"))], check=True)
 
 

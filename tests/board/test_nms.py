@@ -43,7 +43,10 @@ def assert_plain(model, cells, settings, found):
 @pytest.mark.parametrize("count", [0, 1, 31, 32, 33, 511, 512, 513, 2000])
 @pytest.mark.parametrize("beta", [0, 0.6])
 def test_counts_around_the_warp_and_the_chunk(detect, count, beta):
-    model, settings = make_model((96, 64), (8, 16), classes=8), Settings(beta=beta, multi_label=True, max_detections=1000)
+    model, settings = (
+        make_model((96, 64), (8, 16), classes=8),
+        Settings(beta=beta, multi_label=True, max_detections=1000),
+    )
     cells = logits_with(model, np.random.RandomState(count), count)
     (found,) = detect(model, as_heads(model, cells[None]), [settings])
     assert_plain(model, cells, settings, found)
@@ -118,7 +121,8 @@ def test_identical_boxes_collapse_unless_they_have_no_area(detect, beta, size_lo
 
 
 @pytest.mark.parametrize(
-    "count, multi_label", [(30000, True), (30001, True), (239999, True), (240001, True), (307200, True), (307200, False)]
+    "count, multi_label",
+    [(30000, True), (30001, True), (239999, True), (240001, True), (307200, True), (307200, False)],
 )
 def test_exact_over_the_best_thirty_thousand(detect, count, multi_label):
     """Large boxes leave few survivors, so NMS has to go through every candidate."""

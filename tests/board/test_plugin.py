@@ -71,7 +71,14 @@ def test_outputs_have_a_fixed_size_and_the_batch_of_the_heads(plugins):
 
 @pytest.mark.parametrize(
     "damaged",
-    [words(version=2), words(head_count=9), words(class_count=0), words(capacity=1001), words(head_count=3), words()[:-1]],
+    [
+        words(version=2),
+        words(head_count=9),
+        words(class_count=0),
+        words(capacity=1001),
+        words(head_count=3),
+        words()[:-1],
+    ],
 )
 def test_damaged_or_newer_settings_are_refused(plugins, damaged, capfd):
     assert plugins.create(PLUGIN_FIELD, damaged) is None and plugins.deserialize(damaged.tobytes()) is None

@@ -66,7 +66,9 @@ def with_opencv(model, bgr):
         "darknet-letterbox": (int(width * ratio + 1e-9), int(height * ratio + 1e-9)),
     }
     width, height = (max(side, 1) for side in sizes[model.resize])
-    small = cv2.cvtColor(cv2.resize(bgr, (width, height)), cv2.COLOR_BGR2RGB if model.channels == 3 else cv2.COLOR_BGR2GRAY)
+    small = cv2.cvtColor(
+        cv2.resize(bgr, (width, height)), cv2.COLOR_BGR2RGB if model.channels == 3 else cv2.COLOR_BGR2GRAY
+    )
     top, left = (model.height - height) // 2, (model.width - width) // 2
     canvas = np.full((model.height, model.width, model.channels), 114 / 255 if model.resize == "letterbox" else 0.5)
     canvas[top : top + height, left : left + width] = small.reshape(height, width, -1) / 255
@@ -96,7 +98,9 @@ def test_every_format_size_and_pitch_in_one_batch(preprocess, seed):
     random = np.random.RandomState(seed)
     size = tuple((32 * random.randint(1, 6, 2)).tolist())
     model = make_model(size, resize=sorted(RESIZE_FILLS)[seed % 3], batch=4, channels=1 if seed % 4 == 3 else 3)
-    pictures, plain = zip(*(random_picture(random, kind) for kind in random.permutation(["bgr", "bgrx", "grey", "nv12"])))
+    pictures, plain = zip(
+        *(random_picture(random, kind) for kind in random.permutation(["bgr", "bgrx", "grey", "nv12"]))
+    )
     for tensor, bgr in zip(preprocess(model, pictures), plain):
         np.testing.assert_allclose(tensor, with_opencv(model, bgr), rtol=0, atol=ONE_LEVEL)
 
@@ -104,7 +108,9 @@ def test_every_format_size_and_pitch_in_one_batch(preprocess, seed):
 @pytest.mark.parametrize("source", [(1920, 1080), (1280, 720), (640, 360), (1080, 1920)])
 def test_camera_sizes(preprocess, source):
     model, picture = make_model((640, 640), resize="letterbox"), noise(np.random.RandomState(0), *source[::-1], 3)
-    np.testing.assert_allclose(preprocess(model, [picture])[0], with_opencv(model, picture.copy()), rtol=0, atol=ONE_LEVEL)
+    np.testing.assert_allclose(
+        preprocess(model, [picture])[0], with_opencv(model, picture.copy()), rtol=0, atol=ONE_LEVEL
+    )
 
 
 def test_reversed_and_read_only_views(cuda):

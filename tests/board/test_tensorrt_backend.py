@@ -36,7 +36,9 @@ def assert_like_the_export(results, export, frames, half=False, **options):
 @pytest.mark.parametrize("plugin", [True, False])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("version", VERSIONS)
-def test_every_version_builds_and_runs_full_and_partial_batches(cuda, use_tensorrt, engine, exported, version, precision, plugin):
+def test_every_version_builds_and_runs_full_and_partial_batches(
+    cuda, use_tensorrt, engine, exported, version, precision, plugin
+):
     double = use_tensorrt(version)
     typed = double.version >= (11,)
     if typed and precision == "fp16":
@@ -138,7 +140,12 @@ def test_nan_is_an_error_and_the_next_frame_still_works(cuda, use_tensorrt, engi
 
 @pytest.mark.parametrize(
     "distort, message",
-    [(lambda h: h * 1.05, "finds only"), (lambda h: h[..., ::-1], "finds only"), (lambda h: h - 50, "finds only 0%"), (lambda h: h * np.nan, "NaN")],
+    [
+        (lambda h: h * 1.05, "finds only"),
+        (lambda h: h[..., ::-1], "finds only"),
+        (lambda h: h - 50, "finds only 0%"),
+        (lambda h: h * np.nan, "NaN"),
+    ],
 )
 def test_a_miscompiled_engine_replaces_nothing(emulator, use_tensorrt, engine, tmp_path, distort, message):
     double = use_tensorrt("8.5.2")
@@ -152,11 +159,15 @@ def test_a_miscompiled_engine_replaces_nothing(emulator, use_tensorrt, engine, t
 
 def test_a_failed_build_gives_tensorrts_reason(emulator, use_tensorrt, engine):
     use_tensorrt("8.2.1").build_error = "Could not find any implementation\nfor node Conv_0"
-    with pytest.raises(YoloEdgeError, match=r"8\.2\.1 could not build the engine: Could not find any implementation for"):
+    with pytest.raises(
+        YoloEdgeError, match=r"8\.2\.1 could not build the engine: Could not find any implementation for"
+    ):
         engine()
 
 
-def test_without_headers_the_build_goes_on_and_records_why(emulator, use_tensorrt, engine, monkeypatch, tmp_path, caplog):
+def test_without_headers_the_build_goes_on_and_records_why(
+    emulator, use_tensorrt, engine, monkeypatch, tmp_path, caplog
+):
     find_headers = build.find_headers
     use_tensorrt("10.3.0")
     monkeypatch.setattr(build, "find_headers", find_headers)

@@ -124,4 +124,6 @@ class _Network:
             self._copy(address, host.ctypes.data, host[:batch].nbytes, stream)
 
     def _copy(self, to, source, size, stream):
-        assert self._cuda.cuMemcpyAsync(ctypes.c_void_p(to), ctypes.c_void_p(source), ctypes.c_size_t(size), stream) == 0
+        assert (
+            self._cuda.cuMemcpyAsync(ctypes.c_void_p(to), ctypes.c_void_p(source), ctypes.c_size_t(size), stream) == 0
+        )

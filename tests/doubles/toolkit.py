@@ -35,6 +35,8 @@ def install(home, sanitize=False):
     if sanitize:
         compiler += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     nvcc = home / "bin" / "nvcc"
-    nvcc.write_text(_NVCC.format(compiler=" ".join(map(shlex.quote, compiler)), library=shlex.quote(str(home / LIBRARY))))
+    nvcc.write_text(
+        _NVCC.format(compiler=" ".join(map(shlex.quote, compiler)), library=shlex.quote(str(home / LIBRARY)))
+    )
     nvcc.chmod(0o755)
     return home

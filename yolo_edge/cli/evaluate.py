@@ -36,7 +36,10 @@ def _evaluate(args: argparse.Namespace) -> None:
     inputs = [args.data, *args.models, *map(description.description_path, args.models)]
     with common.json_lines(args.json, inputs) as write_json:
         for path, model in zip(args.models, models):
-            limits = {"iou": model.nms.evaluation_iou if args.iou is None else args.iou, "max_detections": args.max_detections}
+            limits = {
+                "iou": model.nms.evaluation_iou if args.iou is None else args.iou,
+                "max_detections": args.max_detections,
+            }
             own_limits = {"iou": 1, "max_detections": MAX_DETECTIONS} if args.augment else limits
             with Detector(path, **dict(common.detector_options(args), **own_limits)) as detector:
                 settings = checked(detector.settings._replace(**limits))

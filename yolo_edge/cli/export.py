@@ -98,7 +98,8 @@ def _write_onnx(args: argparse.Namespace) -> Path:
 
 
 def _build(args: argparse.Namespace, export: Path, out: Optional[Path]) -> None:
-    options = dict(_given(args, "nms", "beta", "conf", "iou"), precision="fp16" if args.fp16 else "fp32")
+    options = _given(args, "nms", "beta", "conf", "iou")
+    options["precision"] = "fp16" if args.fp16 else "fp32"
     if args.host:
         from yolo_edge.runtime.triton import build_repository
 

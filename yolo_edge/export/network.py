@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from torch import nn
 
@@ -37,4 +38,4 @@ class Network:
     size_step: int  # of which each side must be a multiple
     resize: str
     nms: Nms
-    values_per_pixel: float = 0  # in its largest tensor, where the reader knows
+    values_per_pixel: Fraction = Fraction(0)  # in its largest tensor, where the reader knows

@@ -83,9 +83,7 @@ def _legal_size(network: Network, size: tuple[int, int]) -> tuple[int, int]:
             "values; check the cfg, or pass a smaller --size"
         )
     if min(size) < step or width % step or height % step:
-        nearest = {
-            "x".join(str(max((side + extra) // step, 1) * step) for side in size) for extra in (0, step - 1)
-        }
+        nearest = {"x".join(str(max((side + extra) // step, 1) * step) for side in size) for extra in (0, step - 1)}
         raise YoloEdgeError(
             f"width {width} and height {height} must be multiples of {step}; try --size {' or '.join(sorted(nearest))}"
         )

@@ -16,7 +16,8 @@ from yolo_edge.runtime.postprocess import Postprocessor, cell_table, decode_boxe
 from yolo_edge.runtime.preprocess import Preprocessor
 
 _CHECKED_CANDIDATES = 50
-_RELATIVE_TOLERANCE, _PIXEL_TOLERANCE, _PROBABILITY_TOLERANCE = 5e-3, 0.05, 1e-5
+# Of a logit. Float32 rounding grows with the values, so past a trained model's range the tolerance does too.
+_TOLERANCE, _TRAINED_RANGE = 5e-3, 50
 
 
 def check_picture() -> np.ndarray:
@@ -87,13 +88,17 @@ def verify_export(content: bytes, model: Model, images: np.ndarray, heads: Seque
     logits = np.concatenate([p.transpose(0, 1, 3, 2).reshape(len(images), -1, channels) for p in planes], axis=1)
     if actual.shape != logits.shape:
         raise YoloEdgeError(f"the ONNX graph gives the shape {actual.shape}, not {logits.shape}; nothing was written")
+    tolerance, cells = _TOLERANCE * max(np.abs(logits).max() / _TRAINED_RANGE, 1), cell_table(model)
     with np.errstate(all="ignore"):
         for predicted, rows in zip(actual, logits):
-            centres, sizes = decode_boxes(rows, cell_table(model))
-            agrees = (
-                np.allclose(predicted[:, :2], centres, 0, _PIXEL_TOLERANCE * 2)
-                and np.allclose(predicted[:, 2:4], sizes, _RELATIVE_TOLERANCE, _PIXEL_TOLERANCE)
-                and np.allclose(predicted[:, 4:], sigmoid(rows[:, 4:]), _RELATIVE_TOLERANCE, _PROBABILITY_TOLERANCE)
-            )
-            if not agrees:
-                raise YoloEdgeError("the ONNX graph's results differ from the PyTorch module's; nothing was written")
+            centres, sizes = decode_boxes(rows, cells)
+            agreement = {
+                "box centres": np.allclose(predicted[:, :2] / cells[:, 2:4], centres / cells[:, 2:4], 0, tolerance),
+                "box sizes": np.allclose(predicted[:, 2:4], sizes, tolerance, 0.01),
+                "scores": np.allclose(predicted[:, 4:], sigmoid(rows[:, 4:]), tolerance, 1e-5),
+            }
+            for part, agrees in agreement.items():
+                if not agrees:
+                    raise YoloEdgeError(
+                        f"the ONNX graph's {part} differ from the PyTorch module's; nothing was written"
+                    )

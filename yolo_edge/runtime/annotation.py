@@ -21,7 +21,9 @@ def draw(picture: np.ndarray, found: Detections) -> np.ndarray:
     thickness = max(round(max(canvas.shape[:2]) / 500), 1)
     font = cv2.FONT_HERSHEY_SIMPLEX, 0.3 * thickness + 0.1
     boxes = found.xyxy.round().astype(int).tolist()
-    for (x1, y1, x2, y2), score, class_id, name in reversed(list(zip(boxes, found.scores, found.class_ids, found.names))):
+    for (x1, y1, x2, y2), score, class_id, name in reversed(
+        list(zip(boxes, found.scores, found.class_ids, found.names))
+    ):
         colour = tuple(int(255 * part) for part in colorsys.hsv_to_rgb(class_id * 0.618 % 1, 0.6, 1))
         drawable = all(" " <= letter <= "~" for letter in name)  # OpenCV's fonts are ASCII only
         label = f"{name if drawable else class_id} {score:.2f}"
@@ -39,7 +41,9 @@ def _targets(sources: Sequence[Source], out: Path) -> Dict[Source, Path]:
         if len(sources) > 1:
             raise YoloEdgeError(f"{out} is one file, but there are {len(sources)} sources; save to a folder")
         if suffix not in (_CODECS if sources[0].is_video else PICTURE_SUFFIXES):
-            raise YoloEdgeError(f"cannot save {sources[0].path} as {suffix}; use {'.mp4' if sources[0].is_video else '.jpg'}")
+            raise YoloEdgeError(
+                f"cannot save {sources[0].path} as {suffix}; use {'.mp4' if sources[0].is_video else '.jpg'}"
+            )
         return {sources[0]: out}
     targets: Dict[Path, Source] = {}
     for source in sources:

@@ -48,8 +48,8 @@ def build_engine(
     has_plugin = plan is not None
     if plan is None:
         plan = checked_plan(tensorrt, gpu, content, described, Recipe(precision, plugin=False))
-    machine = (None, None) if gpu is None else (gpu.name, gpu.architecture)
-    engine = Engine(precision, tensorrt.library, tensorrt.version, *machine, has_plugin, note)
+    gpu_name, architecture = (None, None) if gpu is None else (gpu.name, gpu.architecture)
+    engine = Engine(precision, tensorrt.library, tensorrt.version, gpu_name, architecture, has_plugin, note)
     description.save(path, plan, described._replace(engine=engine))
     return path
 
@@ -76,7 +76,9 @@ def choose_tensorrt() -> Tuple[TensorRt, Optional[Gpu]]:
         return load_tensorrt("tensorrt_rtx"), None
 
 
-def checked_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, described: Description, recipe: Recipe) -> bytes:
+def checked_plan(
+    tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, described: Description, recipe: Recipe
+) -> bytes:
     model = described.model
     if gpu is not None:  # before the long build: this registers the plugin, and finds a missing nvcc
         load_library(gpu.architecture, tensorrt.major if recipe.plugin else None)

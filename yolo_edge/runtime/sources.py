@@ -72,7 +72,7 @@ def read_picture(path: Path) -> np.ndarray:
     if picture is None:
         raise YoloEdgeError(f"{path} is not a picture that OpenCV can read; it may be damaged")
     if picture.dtype == np.uint16 and picture.max() >= 1 << 14:
-        return (picture >> 8).astype(np.uint8)
+        return (picture // 256).astype(np.uint8)
     if picture.dtype != np.uint8:  # 12-bit and thermal data would come out nearly black
         raise YoloEdgeError(f"{path} holds {picture.dtype} values up to {picture.max()}; scale it to 8 bits first")
     return picture

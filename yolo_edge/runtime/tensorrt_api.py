@@ -52,7 +52,8 @@ class TensorRt:
         network = builder.create_network(1 << int(flag))
         parser = self.api.OnnxParser(network, self.logger)
         if not parser.parse(graph):
-            self._errors.extend(parser.get_error(index).desc() for index in range(parser.num_errors))
+            self._errors.clear()  # the parser's own list says the same more briefly
+            self._errors.extend(str(parser.get_error(index)) for index in range(parser.num_errors))
             raise self.failure("read the ONNX graph")
         return network, parser
 
@@ -81,7 +82,9 @@ class TensorRt:
         if creator is None:
             raise self.failure("find the plugin")
         words = np.frombuffer(bytearray(config), np.int32)
-        fields = self.api.PluginFieldCollection([self.api.PluginField(PLUGIN_FIELD, words, self.api.PluginFieldType.INT32)])
+        fields = self.api.PluginFieldCollection(
+            [self.api.PluginField(PLUGIN_FIELD, words, self.api.PluginFieldType.INT32)]
+        )
         phase = [self.api.TensorRTPhase.BUILD] if takes_v3 else []
         plugin = creator.create_plugin(PLUGIN_NAME, fields, *phase)
         if plugin is None:
@@ -131,7 +134,7 @@ class Runner:
         self._tensorrt = tensorrt
         self._runtime = tensorrt.api.Runtime(tensorrt.logger)
         self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
-        self._context = None if engine is None else engine.create_execution_context()
+        self._context: Any = None if engine is None else engine.create_execution_context()
         if self._context is None:
             raise tensorrt.failure("load the engine")
         self._by_name = hasattr(engine, "num_io_tensors")
@@ -162,7 +165,9 @@ class Runner:
 
     def enqueue(self, stream: int) -> None:
         context = self._context
-        if not (context.execute_async_v3(stream) if self._by_name else context.execute_async_v2(self._bindings, stream)):
+        if not (
+            context.execute_async_v3(stream) if self._by_name else context.execute_async_v2(self._bindings, stream)
+        ):
             raise self._tensorrt.failure("run the engine")
 
     def close(self) -> None:

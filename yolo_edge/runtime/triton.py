@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 from pathlib import Path
-from typing import Optional
+from typing import List, Optional
 
 from yolo_edge.errors import YoloEdgeError, packages_explained
 from yolo_edge.files import PathLike, replacing, require_writable
@@ -61,15 +61,15 @@ def build_repository(
 
 
 def _config(name: str, model: Model, rows: int) -> str:
-    def tensor(role: str, tensor_name: str, kind: str, *dims: int) -> str:
-        return f'{role} {{ name: "{tensor_name}" data_type: TYPE_{kind} dims: {list(dims)} }}'
+    def tensor(role: str, tensor_name: str, kind: str, dims: List[int]) -> str:
+        return f'{role} {{ name: "{tensor_name}" data_type: TYPE_{kind} dims: {dims} }}'
 
-    layouts = ("INT32", 1), ("FP32", rows, 4), ("FP32", rows), ("INT32", rows), ("INT32", 1)
+    layouts = ("INT32", [1]), ("FP32", [rows, 4]), ("FP32", [rows]), ("INT32", [rows]), ("INT32", [1])
     lines = [
         f'name: "{name}"',
         'platform: "tensorrt_plan"',
         f"max_batch_size: {model.batch}",
-        tensor("input", INPUT_NAME, "FP32", model.channels, model.height, model.width),
+        tensor("input", INPUT_NAME, "FP32", [model.channels, model.height, model.width]),
         *(tensor("output", output, *layout) for output, layout in zip(OUTPUT_NAMES, layouts)),
         "dynamic_batching { max_queue_delay_microseconds: 1000 }",
         f'parameters {{ key: "resize" value {{ string_value: "{model.resize}" }} }}',

@@ -105,7 +105,9 @@ def parse_cfg(text: str, origin: str) -> list[Section]:
             key, _, value = line.partition("=")
             first = sections[-1].options.setdefault(key, Option(value, number, bool(comment)))
             if first.value != value and sections[-1].kind != "yolo":
-                log.warning("%s, line %d: %s is set twice; as in Darknet, line %d wins", origin, number, key, first.line)
+                log.warning(
+                    "%s, line %d: %s is set twice; as in Darknet, line %d wins", origin, number, key, first.line
+                )
     if not sections or sections[0].kind != "net":
         raise YoloEdgeError(f"{origin} does not start with [net], so it is not a Darknet cfg")
     return sections

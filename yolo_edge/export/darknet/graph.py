@@ -83,7 +83,7 @@ def build_network(sections: Sequence[Section], dialect: Dialect) -> Network:
         size_step=math.lcm(*(step.numerator for _, stride in maps for step in stride)),
         resize="darknet-letterbox" if net.integer("letter_box", 0) else "stretch",
         nms=_nms(last),
-        values_per_pixel=float(min(max(depth / (across * down) for depth, (across, down) in maps), 1 << 40)),
+        values_per_pixel=max(depth / (across * down) for depth, (across, down) in maps),
     )
 
 

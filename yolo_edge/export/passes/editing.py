@@ -48,7 +48,9 @@ def constant(graph: ir.Graph, values: np.ndarray, stem: str = "constant") -> ir.
     while f"{stem}_{number}" in graph.initializers:
         number += 1
     tensor = ir.tensor(np.ascontiguousarray(values), name=f"{stem}_{number}")
-    value = ir.Value(name=tensor.name, const_value=tensor, type=ir.TensorType(tensor.dtype), shape=tensor.shape)
+    value = ir.Value(
+        name=tensor.name, const_value=tensor, type=ir.TensorType(tensor.dtype), shape=ir.Shape(values.shape)
+    )
     graph.register_initializer(value)
     return value
 

@@ -21,7 +21,7 @@ def merge_focus(graph: ir.Graph) -> int:
             merged[:, :, row::2, column::2] = part
         strides = [2 * stride for stride in options.get("strides", (1, 1))]
         pads = [2 * pad for pad in options.get("pads", (0, 0, 0, 0))]
-        inputs = [source, merged, bias]
+        inputs = source, merged, bias
         direct = edit.add(graph, "Conv", inputs, kernel_shape=merged.shape[2:], strides=strides, pads=pads)
         edit.substitute(conv.outputs[0], direct)
         changes += 1

@@ -23,7 +23,7 @@ def merge_sibling_convolutions(graph: ir.Graph) -> int:
     merges = [siblings for siblings in families.values() if len(siblings) > 1]
     for siblings in merges:
         convs, kernels, biases = zip(*siblings)
-        inputs = [edit.operand(convs[0]), np.concatenate(kernels), np.concatenate(biases)]
+        inputs = edit.operand(convs[0]), np.concatenate(kernels), np.concatenate(biases)
         merged = edit.add(graph, "Conv", inputs, **edit.attributes(convs[0]))
         merged = edit.activate(graph, merged, edit.activation_after(convs[0].outputs[0]))
         widths = edit.constant(graph, np.array([len(kernel) for kernel in kernels], np.int64))

@@ -89,7 +89,11 @@ def _detect_layer(path: Path, layer: Any) -> dict[str, Any]:
         raise YoloEdgeError(f"{path} is {_OTHER_TASKS[name]}; only box detectors can be exported")
     if "dfl" in members or "reg_max" in members:
         raise YoloEdgeError(f"{path} is anchor-free (YOLOv5u, YOLOv8 or later); only anchor-based heads are supported")
-    if name != "Detect" or vars(layer).get("_modules", {}).keys() - {"m"} or not {"anchors", "stride"} <= members.keys():
+    if (
+        name != "Detect"
+        or vars(layer).get("_modules", {}).keys() - {"m"}
+        or not {"anchors", "stride"} <= members.keys()
+    ):
         raise YoloEdgeError(f"{path} ends in {getattr(layer, 'pickled_name', name)}, a head that is not supported")
     return members
 

@@ -42,7 +42,9 @@ def evaluate(detect: Callable[[np.ndarray], Detections], model: Model, dataset: 
     quiet = None if log.isEnabledFor(logging.INFO) else True
     pictures = read_ahead(_labelled_pictures(dataset), 2)
     for picture, labels in tqdm(pictures, total=len(dataset.samples), unit=" pictures", leave=False, disable=quiet):
-        truths.append([label._replace(category=classes[label.category]) for label in labels if label.category in classes])
+        truths.append(
+            [label._replace(category=classes[label.category]) for label in labels if label.category in classes]
+        )
         results.append(detect(picture))
     return score(truths, results, model)
 
@@ -88,7 +90,9 @@ def score(truths: Sequence[Sequence[Label]], results: Sequence[Detections], mode
     found = [
         {"image_id": number, "category_id": class_id, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": confidence}
         for number, result in enumerate(results)
-        for (x1, y1, x2, y2), confidence, class_id in zip(result.xyxy.tolist(), result.scores.tolist(), result.class_ids.tolist())
+        for (x1, y1, x2, y2), confidence, class_id in zip(
+            result.xyxy.tolist(), result.scores.tolist(), result.class_ids.tolist()
+        )
     ]
     evaluator = COCOeval_faster(_coco(wanted, len(truths), class_ids), _coco(found, len(truths), class_ids), "bbox")
     parameters = evaluator.params

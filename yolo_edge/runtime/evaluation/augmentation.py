@@ -24,7 +24,9 @@ def detect_augmented(unsuppressed: Detector, settings: Settings, picture: np.nda
         np.minimum(view.xyxy, [width, height] * 2, out=view.xyxy)
         if mirrored:
             view.xyxy[:, [0, 2]] = width - view.xyxy[:, [2, 0]]
-    boxes, scores, class_ids = (np.concatenate(parts) for parts in zip(*((v.xyxy, v.scores, v.class_ids) for v in views)))
+    boxes, scores, class_ids = (
+        np.concatenate(parts) for parts in zip(*((v.xyxy, v.scores, v.class_ids) for v in views))
+    )
     order = np.argsort(-scores, kind="mergesort")
     model = unsuppressed.model
     spot = place(model.resize, (model.width, model.height), (width, height))

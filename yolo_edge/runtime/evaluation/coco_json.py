@@ -28,10 +28,14 @@ def _parse(path: Path, document: Dict[str, Any], pictures: Optional[Path]) -> Da
         if image not in labels or category not in numbers:
             raise ValueError(f"an annotation names image {image} and category {category}, which are not both listed")
         left, top, width, height = map(float, annotation["bbox"])
-        labels[image].append(Label(numbers[category], (left, top, width, height), bool(int(annotation.get("iscrowd") or 0))))
+        labels[image].append(
+            Label(numbers[category], (left, top, width, height), bool(int(annotation.get("iscrowd") or 0)))
+        )
     files = _find_pictures(path, [image["file_name"] for image in document["images"]], pictures)
     samples = [
-        Sample(file, labels[_key(image["id"])], (int(image["width"]), int(image["height"])) if image.get("width") else None)
+        Sample(
+            file, labels[_key(image["id"])], (int(image["width"]), int(image["height"])) if image.get("width") else None
+        )
         for file, image in zip(files, document["images"])
     ]
     return Dataset(path, samples, [str(category["name"]) for category in categories], normalized=False)
@@ -44,7 +48,12 @@ def _key(identifier: Any) -> str:
 
 def _find_pictures(path: Path, file_names: List[str], given: Optional[Path]) -> List[Path]:
     here, split = path.resolve().parent, path.stem.rpartition("_")[2]
-    usual = [here, here / "images", here / split, *(here.parent / name for name in (split, f"images/{split}", "images"))]
+    usual = [
+        here,
+        here / "images",
+        here / split,
+        *(here.parent / name for name in (split, f"images/{split}", "images")),
+    ]
     written = [PureWindowsPath(name) for name in file_names]  # which takes both kinds of slash
     layouts = [name.as_posix() for name in written], [name.name for name in written]
     options = [[folder / name for name in names] for folder in ([given] if given else usual) for names in layouts]
