@@ -25,7 +25,7 @@ def usual_deployment(tensorrt: TensorRt, gpu: Gpu, graph: bytes) -> Callable[[np
         from yolo_edge.runtime.half_precision import to_half
 
         graph = to_half(graph)
-    builder = tensorrt.api.Builder(tensorrt.logger)
+    builder = tensorrt.start("Builder")
     network, _parser = tensorrt.parse(builder, graph)
     plan = builder.build_serialized_network(network, tensorrt.configure(builder, "fp16", 1 << 30))
     runner, stream = Runner(tensorrt, bytes(plan)), gpu.stream()

@@ -34,7 +34,7 @@ def test_fp32_and_fp16_engines_build(rtx, exported, tmp_path, name):
 
 def test_the_whole_graph_keeps_its_batch_axis_in_tensorrt(rtx, exported):
     tensorrt = load_tensorrt("tensorrt_rtx")
-    builder = tensorrt.api.Builder(tensorrt.logger)
+    builder = tensorrt.start("Builder")
     network, _parser = tensorrt.parse(builder, exported("shapes-batch").read_bytes())
     assert tuple(network.get_output(0).shape) == (-1, 3 * (24 * 16 + 12 * 8), 8)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import torch
 from torch import nn
@@ -75,7 +76,7 @@ def _export(network: Network, out: Path, options: Options, every_weight: bool) -
         raise YoloEdgeError("the weights are over 2 GB, which is more than an ONNX file holds")
     images = original.check_input(model)
     heads = _kept_logits(original.run_module(module, whole, images, every_weight), whole, model)
-    content = _to_onnx(module, whole, model, images)
+    content = _to_onnx(module, whole, model, images).SerializeToString()
     original.verify_export(content, model, images, heads)
     description.save(out, content, description.Description(model, original.expected_result(model, heads)))
     return out
@@ -89,8 +90,9 @@ def _kept_logits(heads: list[np.ndarray], whole: Model, model: Model) -> list[np
     ]
 
 
-def _to_onnx(module: nn.Module, whole: Model, model: Model, images: np.ndarray) -> bytes:
+def _to_onnx(module: nn.Module, whole: Model, model: Model, images: np.ndarray) -> onnx.ModelProto:
     traced = trace(module, whole, torch.from_numpy(images))
+    module.to("meta")  # the graph now holds the only reference to each weight, which goes as it is folded
     graph = traced.graph
     for output, head in list(zip(graph.outputs, whole.heads)):
         if head not in model.heads:
@@ -101,4 +103,7 @@ def _to_onnx(module: nn.Module, whole: Model, model: Model, images: np.ndarray) 
     log.info("%s", summarize(model, measure(traced)))
     add_decode(graph, model)
     passes.tidy(traced)
-    return ir.to_proto(traced).SerializeToString()
+    proto = ir.to_proto(traced)
+    for weight in graph.initializers.values():
+        weight.const_value = None  # the graph's cycles would keep them until a collection
+    return proto

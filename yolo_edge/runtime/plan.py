@@ -32,7 +32,7 @@ def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: M
         from yolo_edge.runtime.half_precision import to_half
 
         graph = to_half(graph)
-    builder = tensorrt.api.Builder(tensorrt.logger)
+    builder = tensorrt.start("Builder")
     network, parser = tensorrt.parse(builder, graph)
     del graph  # a Nano needs the memory
     borrowed = [parser]  # what TensorRT points to without owning it

@@ -44,6 +44,14 @@ class TensorRt:
         self._errors.clear()
         return YoloEdgeError(f"{self.title} {self.version} could not {action}: {reasons}")
 
+    def start(self, part: str) -> Any:
+        """A new Builder or Runtime."""
+        try:
+            return getattr(self.api, part)(self.logger)
+        except TypeError:  # how the bindings report a constructor that failed
+            self._errors.append("check that the NVIDIA driver is new enough for its CUDA")
+            raise self.failure("start") from None
+
     def parse(self, builder: Any, graph: bytes) -> Tuple[Any, Any]:
         """A network, and the parser that owns its weights."""
         self._errors.clear()
@@ -132,7 +140,7 @@ class Runner:
 
     def __init__(self, tensorrt: TensorRt, plan: bytes) -> None:
         self._tensorrt = tensorrt
-        self._runtime = tensorrt.api.Runtime(tensorrt.logger)
+        self._runtime = tensorrt.start("Runtime")
         self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
         self._context: Any = None if engine is None else engine.create_execution_context()
         if self._context is None:

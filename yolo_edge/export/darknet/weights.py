@@ -27,9 +27,10 @@ def read_darknet(weights: Path, cfg: Path) -> Network:
         raise YoloEdgeError(
             f"{weights} has {actual:,} bytes, but {cfg} needs {expected:,}; {cause} belongs to another cfg"
         )
-    values = torch.from_numpy(np.fromfile(weights, "<f4", offset=header_bytes))
-    for (owner, name), part in zip(slots, values.split(sizes)):
-        assign(owner, name, part)
+    with weights.open("rb") as file:
+        file.seek(header_bytes)
+        for (owner, name), size in zip(slots, sizes):
+            assign(owner, name, torch.from_numpy(np.fromfile(file, "<f4", size)))
     drop_counters(network.module)
     return network
 

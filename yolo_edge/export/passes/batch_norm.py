@@ -47,5 +47,6 @@ def fold_batch_norms(graph: ir.Graph) -> int:
         bias = ((bias - mean) * scale + beta).astype(np.float32)
         folded = edit.add(graph, "Conv", [edit.operand(conv), kernel, bias], **edit.attributes(conv))
         edit.substitute(norm.outputs[0], folded)
+        edit.discard(graph, norm, conv)
         changes += 1
     return changes

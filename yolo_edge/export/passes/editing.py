@@ -68,6 +68,16 @@ def substitute(old: ir.Value, new: ir.Value) -> None:
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
+def discard(graph: ir.Graph, *unused: ir.Node) -> None:
+    """Remove nodes and free their weights at once, so that a large model is never in memory twice."""
+    operands = {value for node in unused for value in node.inputs if value is not None}
+    graph.remove(unused, safe=True)
+    for value in operands:
+        if value.is_initializer() and not value.uses():
+            del graph.initializers[str(value.name)]
+            value.const_value = None
+
+
 def convolution_weights(conv: ir.Node) -> tuple[np.ndarray, np.ndarray] | None:
     """The kernel and the bias, if they are constants."""
     kernel, bias = array(conv, 1), array(conv, 2)
