@@ -141,7 +141,7 @@ def spread(values: Any, digits: int = 1) -> str:
 def main(data: Path) -> None:
     content, (model, _, _) = description.load(data / "exports/yolov5n.onnx")
     session = open_session(without_decode(content, model).SerializeToString())
-    pictures = [cv2.imread(str(path)) for path in sorted(data.glob("media/*.jpg"))]
+    pictures = [cv2.imread(str(path)) for path in sorted(data.glob("media/*.png"))]
     inputs = [Preprocessor(model)([as_frame(picture)]) for picture in pictures]
     scenes = [[head.astype(np.float16) for head in session.run(None, {INPUT_NAME: images})] for images in inputs]
     print(f"median and range over {len(scenes)} pictures")

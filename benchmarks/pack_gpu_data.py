@@ -3,9 +3,10 @@
 It holds ready exports, so the machine that runs it needs neither PyTorch's exporter nor a network.
 """
 
-import shutil
 import sys
 from pathlib import Path
+
+import cv2
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
@@ -16,9 +17,12 @@ from yolo_edge.export import export_file
 def pack(folder: Path) -> None:
     for name, (source, options) in EXPORTS.items():
         export_file(source, folder / "exports" / f"{name}.onnx", **options)
-    for path in [*DATA.glob("media/*.jpg"), DATA / "reference/yolov5n.json", DATA / "reference/yolov4-tiny.json"]:
-        (folder / path.parent.name).mkdir(exist_ok=True)
-        shutil.copyfile(path, folder / path.relative_to(DATA))
+    for name in ("media", "reference"):
+        (folder / name).mkdir(exist_ok=True)
+    for path in DATA.glob("media/*.jpg"):  # decoded here, since older JPEG libraries give other pixels
+        cv2.imwrite(str(folder / "media" / f"{path.stem}.png"), cv2.imread(str(path)), [cv2.IMWRITE_PNG_COMPRESSION, 9])
+    for name in ("reference/yolov5n.json", "reference/yolov4-tiny.json"):
+        (folder / name).write_text((DATA / name).read_text().replace(".jpg", ".png"))
     print(f"{folder}: {sum(path.stat().st_size for path in folder.rglob('*')) / 1e6:.1f} MB")
 
 

@@ -59,8 +59,8 @@ def median_ms(detect: Callable[[np.ndarray], Any], frames: list) -> float:
 
 
 def main(data: Path, engine: Path) -> None:
-    frames = [cv2.resize(cv2.imread(str(path)), (1920, 1080)) for path in sorted(data.glob("media/*.jpg"))]
-    tensorrt, gpu = choose_tensorrt()
+    frames = [cv2.resize(cv2.imread(str(path)), (1920, 1080)) for path in sorted(data.glob("media/*.png"))]
+    tensorrt, gpu = choose_tensorrt("fp16")
     with gpu, Detector(engine, CONF, IOU) as ours:
         usual = usual_deployment(tensorrt, gpu, (data / "exports/yolov5n.onnx").read_bytes())
         print("objects found:", [len(usual(frame)) for frame in frames], "and", [len(ours(frame)) for frame in frames])

@@ -4,6 +4,7 @@ import argparse
 import logging
 import re
 import shlex
+import sys
 from pathlib import Path
 from typing import Any, Dict, Optional, Sequence, Tuple
 
@@ -34,6 +35,8 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add = parser.add_argument
     add("model", help="Darknet weights, a PyTorch checkpoint, yolov4-tiny or yolov5n; or an export to build")
     add("-o", "--out", type=Path, help="where to write (default: NAME.onnx here; an engine goes beside its export)")
+
+    add = parser.add_argument_group("the model").add_argument
     add("--cfg", type=Path, metavar="FILE", help="the Darknet cfg (default: found beside the weights)")
     add("--names", type=Path, metavar="FILE", help="class names, one a line (default: in or beside the model)")
     add("--size", type=_size, metavar="WxH", help="the network's input (default: the model's own)")
@@ -42,26 +45,52 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add("--drop-levels", type=common.positive, metavar="N", help="remove the N heads of largest stride")
     add("--decode", choices=DECODES, help="how box sizes are decoded, if not as the file implies")
     common.add_nms_rule(parser)
-    add("--fp16", action="store_true", help="build the engine in FP16 (default: FP32)")
-    add("--no-plugin", action="store_true", help="leave NMS out of the engine; Detector runs the same kernels")
-    add("--onnx-only", action="store_true", help="build no engine")
+
+    add = parser.add_argument_group("the engine").add_argument
+    add("--fp16", action="store_true", help="build it in FP16 (default: FP32)")
+    add("--int8", action="store_true", help="build it in INT8, with FP16 for the rest")
+    add("--no-plugin", action="store_true", help="leave NMS out of it; Detector runs the same kernels")
+    add("--onnx-only", action="store_true", help="build none")
     add("--for", dest="host", choices=["triton"], help="write a model repository, OUT-triton, in place of OUT.trt")
-    add("--conf", type=float, metavar="C", help="with --for: the lowest score (default: 0.25)")
+    add("--conf", type=float, metavar="C", help="with --for or --calib: the deployed threshold (default: 0.25)")
     add("--iou", type=float, metavar="T", help="with --for: the NMS threshold (default: 0.45)")
+
+    add = parser.add_argument_group("INT8 calibration").add_argument
+    add("--calib", type=Path, metavar="PATH", help="a folder, a list file, a dataset yaml or a video")
+    add("--pictures", type=common.positive, metavar="N", help="use at most this many (default: 256)")
+    add("--min-agreement", type=float, metavar="P", help="percent of recall and precision against FP32 (default: 90)")
+    add("--max-ap-loss", type=float, metavar="AP", help="where the pictures have labels (default: 2)")
     common.run(parser, _export, argv)
+
+
+def _given(args: argparse.Namespace, *names: str) -> Dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def _refuse_idle_options(args: argparse.Namespace, exported: bool) -> None:
+    rules = [
+        (exported, _MODEL_OPTIONS, "applies to the trained model, not to an export of it"),
+        (exported and not args.calib, ["onnx_only"], "leaves nothing to do for an export"),
+        (args.host, ["no_plugin", "onnx_only"], "does not go with --for, which builds an engine with the plugin"),
+        (not args.host, ["iou"], "is built in only with --for; give it to yolo-detect or Detector"),
+        (not (args.host or args.calib), ["conf"], "applies only with --for or --calib; give it to yolo-detect"),
+        (not args.calib, ["pictures", "min_agreement", "max_ap_loss"], "needs --calib"),
+        (not args.int8, ["calib"], "needs --int8"),
+        (not (args.calib or exported), ["int8"], "needs --calib PATH, with pictures of the real scene"),
+    ]
+    for applies, names, reason in rules:
+        for name, value in _given(args, *names).items():
+            if applies and value is not False:
+                raise YoloEdgeError(f"--{name.replace('_', '-')} {reason}")
 
 
 def _export(args: argparse.Namespace) -> None:
     from yolo_edge.runtime.tensorrt_api import installed_libraries
 
-    if args.host and (args.no_plugin or args.onnx_only):
-        raise YoloEdgeError("--for builds an engine with the plugin; leave out --no-plugin and --onnx-only")
-    if not args.host and _given(args, "conf", "iou"):
-        raise YoloEdgeError("--conf and --iou are built in only with --for; give them to yolo-detect or Detector")
-    if Path(args.model).suffix.lower() in (".onnx", ".trt"):
-        given = [name for name in (*_MODEL_OPTIONS, "onnx_only") if getattr(args, name)]
-        if given:
-            raise YoloEdgeError(f"--{given[0].replace('_', '-')} applies to the trained model, not to an export of it")
+    exported = Path(args.model).suffix.lower() in (".onnx", ".trt")
+    _refuse_idle_options(args, exported)
+    args.precision = "int8" if args.int8 else "fp16" if args.fp16 else "fp32"
+    if exported and not args.calib:
         _build(args, Path(args.model), args.out)
         return
     export = _write_onnx(args)
@@ -70,44 +99,48 @@ def _export(args: argparse.Namespace) -> None:
     if installed_libraries():
         _build(args, export, None)
         return
-    flags = ["--fp16"] * args.fp16 + ["--no-plugin"] * args.no_plugin + ["--for", args.host] * bool(args.host)
-    flags += [f"--{name}={value}" for name, value in _given(args, "conf", "iou").items()]
+    flags = [f"--{args.precision}"] * (args.precision != "fp32") + ["--no-plugin"] * args.no_plugin
+    if args.host:
+        flags += ["--for", args.host, *(f"--{name}={value}" for name, value in _given(args, "conf", "iou").items())]
     log.info("TensorRT is not installed here. Copy %s and %s to the board, and run:", export, description_path(export))
     log.info("    %s", " ".join(["yolo-export", shlex.quote(export.name), *flags]))
 
 
-def _given(args: argparse.Namespace, *names: str) -> Dict[str, Any]:
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-
-
 def _write_onnx(args: argparse.Namespace) -> Path:
-    name = re.sub(r"\.(pt|pth|weights|backup)$", "", Path(args.model).name, flags=re.IGNORECASE) + ".onnx"
+    name = re.sub(r"\.(pt|pth|weights|backup|onnx)$", "", Path(args.model).name, flags=re.IGNORECASE) + ".onnx"
     out = Path(name) if args.out is None else args.out / name if args.out.is_dir() else args.out
     if out.suffix != ".onnx":
         raise YoloEdgeError(f"-o names the export, which ends in .onnx, not {out}; the engine goes beside it")
     if args.out is None and out.exists() and not description_path(out).exists():
         raise YoloEdgeError(f"{out} exists and comes from another tool; name the output with -o")
+    if tuple(sys.version_info) < (3, 10):
+        raise YoloEdgeError("this step needs Python 3.10 and torch, from the [export] extra; use a workstation")
 
-    from yolo_edge.export import export_file
-
-    options = _given(args, *_MODEL_OPTIONS, "nms", "beta")
+    options = _given(args, *_MODEL_OPTIONS, "nms", "beta", "pictures")
     if args.host:
         options.setdefault("batch", _SERVER_BATCH)
-    print(export_file(args.model, out, **options))
+    if args.calib:
+        from yolo_edge.calibration import Budget, export_int8
+
+        budget = Budget(**_given(args, "conf", "min_agreement", "max_ap_loss"))
+        export_int8(args.model, out, args.calib, budget=budget, **options)
+    else:
+        from yolo_edge.export import export_file
+
+        export_file(args.model, out, **options)
+    print(out, flush=True)
     return out
 
 
 def _build(args: argparse.Namespace, export: Path, out: Optional[Path]) -> None:
-    options = _given(args, "nms", "beta", "conf", "iou")
-    options["precision"] = "fp16" if args.fp16 else "fp32"
     if args.host:
         from yolo_edge.runtime.triton import build_repository
 
-        print(build_repository(export, out, **options))
+        print(build_repository(export, out, **_given(args, "precision", "nms", "beta", "conf", "iou")))
         return
     from yolo_edge.runtime.builder import build_engine
 
     if out is not None:
         out = out / export.with_suffix(".trt").name if out.is_dir() else out
         out = out.with_suffix(".trt") if out.suffix == ".onnx" else out
-    print(build_engine(export, out, plugin=not args.no_plugin, **options))
+    print(build_engine(export, out, plugin=not args.no_plugin, **_given(args, "precision", "nms", "beta")))

@@ -39,10 +39,19 @@ def interleave(x: Tensor) -> Tensor:
     return torch.cat([x[:, :, row::2, column::2] for column in (0, 1) for row in (0, 1)], 1)
 
 
+def stack_phases(x: Tensor, block: int) -> Tensor:
+    """ONNX's SpaceToDepth, in which the column changes fastest."""
+    return torch.cat([x[:, :, row::block, column::block] for row in range(block) for column in range(block)], 1)
+
+
+def unstack_phases(x: Tensor, block: int) -> Tensor:
+    return functional.pixel_shuffle(x.unflatten(1, (block * block, -1)).transpose(1, 2).flatten(1, 2), block)
+
+
 class _SpaceToDepth(torch.autograd.Function):
     @staticmethod
     def forward(_: Any, x: Tensor, block: int) -> Tensor:
-        return torch.cat([x[:, :, row::block, column::block] for row in range(block) for column in range(block)], 1)
+        return stack_phases(x, block)
 
     @staticmethod
     def symbolic(graph: Any, x: Any, block: int) -> Any:
@@ -52,7 +61,7 @@ class _SpaceToDepth(torch.autograd.Function):
 class _DepthToSpace(torch.autograd.Function):
     @staticmethod
     def forward(_: Any, x: Tensor, block: int) -> Tensor:
-        return functional.pixel_shuffle(functional.channel_shuffle(x, block * block), block)
+        return unstack_phases(x, block)
 
     @staticmethod
     def symbolic(graph: Any, x: Any, block: int) -> Any:

@@ -21,6 +21,7 @@ class Options:
     nms: str | None = None
     beta: float | None = None
     decode: str | None = None
+    merge_siblings: bool = True
 
 
 def describe_whole(network: Network, options: Options) -> Model:

@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 import onnxsim
 import torch
+from onnx_ir.passes.common import LiftConstantsToInitializersPass
 from torch import Tensor, nn
 
 from yolo_edge.errors import YoloEdgeError
@@ -53,6 +54,7 @@ def trace(module: nn.Module, model: Model, example: Tensor) -> ir.Model:
         traced.graph.inputs.remove(weight)
         weight.const_value = ir.tensor(weights[str(weight.name)], name=weight.name)
         traced.graph.register_initializer(weight)
+    LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(traced)
     domains = {node.domain for node in traced.graph}
     if traced.opset_imports.get("") != OPSET or domains - {""}:
         raise YoloEdgeError(f"the model needs more than ONNX opset {OPSET}: {dict(traced.opset_imports)}")

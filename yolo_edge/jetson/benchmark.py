@@ -41,7 +41,7 @@ def benchmark(detector: Detector, frames: Sequence[np.ndarray], runs: int) -> Di
         "model": str(detector.path),
         "size": [model.width, model.height],
         "batch": model.batch,
-        "precision": detector.engine.precision if detector.engine else "fp32",
+        "precision": detector.engine.precision if detector.engine else "int8" if model.int8 else "fp32",
         "backend": detector.backend_name,
         "machine": platform.machine(),
         "yolo_edge": yolo_edge.__version__,

@@ -33,7 +33,7 @@ def build_engine(
     content, described = load_export(Path(export), precision)
     described = described._replace(model=with_nms(described.model, nms, beta))
     require_writable(path)
-    tensorrt, gpu = choose_tensorrt()
+    tensorrt, gpu = choose_tensorrt(precision)
     log.info("building an %s engine with %s %s", precision.upper(), tensorrt.title, tensorrt.version)
 
     plan, note = None, "not asked for"
@@ -60,20 +60,30 @@ def load_export(path: Path, precision: str) -> Tuple[bytes, Description]:
     content, described = description.load(path)
     if described.engine is not None:
         raise YoloEdgeError(f"{path} is an engine already; build from {path.with_suffix('.onnx')}")
+    if described.model.int8 and precision != "int8":
+        raise YoloEdgeError(f"{path} is an INT8 export; build it with --int8, or export the model again without")
+    if precision == "int8" and not described.model.int8:
+        raise YoloEdgeError(f"{path} has no INT8 scales; export the model on a workstation with --int8 --calib PATH")
     return content, described
 
 
-def choose_tensorrt() -> Tuple[TensorRt, Optional[Gpu]]:
+def choose_tensorrt(precision: str) -> Tuple[TensorRt, Optional[Gpu]]:
     """TensorRT proper where it can run, else TensorRT-RTX, which builds even without a GPU."""
     libraries = installed_libraries() or ["tensorrt"]
     tensorrt = load_tensorrt(libraries[0])
     try:
-        return tensorrt, Gpu()
+        gpu = Gpu()
     except NoGpuError as error:
         if "tensorrt_rtx" not in libraries:
             raise NoGpuError(f"TensorRT cannot build here: {error}; export with --onnx-only instead") from None
         log.warning("the engine will not be checked against the model: %s", error)
         return load_tensorrt("tensorrt_rtx"), None
+    if precision == "int8" and not gpu.has_int8:
+        raise YoloEdgeError(
+            f"{gpu.name} (sm_{gpu.architecture}) has no INT8 arithmetic; export the trained model without --int8, "
+            "then run here: yolo-export MODEL.onnx --fp16"
+        )
+    return tensorrt, gpu
 
 
 def checked_plan(

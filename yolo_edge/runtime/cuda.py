@@ -46,6 +46,7 @@ class Gpu:
         capability = device.compute_capability()
         self.name: str = device.name()
         self.architecture = "{}{}".format(*capability)
+        self.has_int8 = capability == (6, 1) or capability >= (7, 0)
         # A Jetson's GPU reads host memory in place. But Nano and TX2 cache none of it, and the resize
         # reads most bytes several times, so they still copy.
         integrated = device.get_attribute(self._driver.device_attribute.INTEGRATED)

@@ -13,7 +13,7 @@ from yolo_edge.runtime.model import Model
 from yolo_edge.runtime.postprocess import greedy_nms
 
 # Of a score's logarithm, and of a corner as a share of the box's longer side.
-TOLERANCES: Dict[str, float] = {"fp32": 0.01, "fp16": 0.1}
+TOLERANCES: Dict[str, float] = {"fp32": 0.01, "fp16": 0.1, "int8": 0.4}
 _REQUIRED_SHARE = 0.9
 
 

@@ -5,7 +5,7 @@ This is the only board code that needs onnx, and every board with such a TensorR
 
 import numpy as np
 import onnx
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, numpy_helper, version_converter
 
 from yolo_edge.errors import YoloEdgeError
 
@@ -13,6 +13,10 @@ from yolo_edge.errors import YoloEdgeError
 def to_half(graph_without_decode: bytes) -> bytes:
     """The same network in FP16. Its input stays FP32, and the kernels decode its FP16 heads in FP32."""
     model = onnx.load_from_string(graph_without_decode)
+    if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
+        model = version_converter.convert_version(model, 19)  # the first with FP16 scales
+        model.ir_version = 9
+        del model.graph.value_info[:]
     graph = model.graph
     resize_scales = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
     for tensor in graph.initializer:

@@ -43,6 +43,7 @@ class Model(NamedTuple):
     class_ids: Tuple[int, ...]  # of those that the heads score
     heads: Tuple[Head, ...]
     nms: Nms
+    int8: bool = False  # the graph holds Q/DQ nodes
 
     def grid(self, head: Head) -> Tuple[int, int]:
         return self.width // head.stride[0], self.height // head.stride[1]

@@ -16,8 +16,11 @@ from yolo_edge.runtime.postprocess import Postprocessor
 from yolo_edge.runtime.preprocess import Preprocessor
 
 
-def open_session(graph: Any, options: Any = None) -> Any:
-    """A session on the GPU if this ONNX Runtime can use one, else on the CPU. `graph` is bytes or a path."""
+def open_session(graph: bytes) -> Any:
+    """A session on the GPU if this ONNX Runtime can use one, else on the CPU."""
+    options = onnxruntime.SessionOptions()
+    # Q/DQ nodes then compute exactly what they say, on every processor, as TensorRT's INT8 does.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     available = onnxruntime.get_available_providers()
     providers = [name for name in ("CUDAExecutionProvider", "CPUExecutionProvider") if name in available]
     return onnxruntime.InferenceSession(graph, options, providers=providers)

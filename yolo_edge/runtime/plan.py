@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
 
 def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: Model, recipe: Recipe) -> bytes:
     graph = without_decode(export, model).SerializeToString()
-    if recipe.precision == "fp16" and tensorrt.strongly_typed:
+    if recipe.precision != "fp32" and tensorrt.strongly_typed:
         from yolo_edge.runtime.half_precision import to_half
 
         graph = to_half(graph)

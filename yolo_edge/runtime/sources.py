@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Iterator, List, NamedTuple, Optional, Sequence
+from typing import Callable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import cv2
 import numpy as np
@@ -109,19 +109,23 @@ def _open_video(path: Path) -> "cv2.VideoCapture":
 
 
 def _video(source: Source) -> Iterator[Shot]:
-    video, number = _open_video(source.path), 0
+    for number, picture, rate in video_frames(source.path):
+        yield Shot(source, number, picture, rate)
+
+
+def video_frames(path: Path, wanted: Callable[[int], bool] = lambda _: True) -> Iterator[Tuple[int, np.ndarray, float]]:
+    """Each wanted frame of a file, with its number and the frame rate."""
+    video, number = _open_video(path), 0
     try:
         rate = video.get(cv2.CAP_PROP_FPS)
-        while True:
-            read, picture = video.read()
-            if not read:
-                break
-            yield Shot(source, number, picture, rate if 0 < rate <= 1000 else _DEFAULT_RATE)
+        while video.grab():
+            if wanted(number):
+                yield number, video.retrieve()[1], rate if 0 < rate <= 1000 else _DEFAULT_RATE
             number += 1
         if not number:
-            raise YoloEdgeError(f"{source.path} is not a picture or a video that OpenCV can read; it may be damaged")
+            raise YoloEdgeError(f"{path} is not a picture or a video that OpenCV can read; it may be damaged")
         declared = video.get(cv2.CAP_PROP_FRAME_COUNT)
         if number < 0.95 * declared - 2:
-            log.warning("%s ended after %d of its %d frames; it may be cut short", source.path, number, declared)
+            log.warning("%s ended after %d of its %d frames; it may be cut short", path, number, declared)
     finally:
         video.release()

@@ -70,6 +70,8 @@ class TensorRt:
         config, flags = builder.create_builder_config(), self.api.BuilderFlag
         if not self.strongly_typed and precision != "fp32":
             config.set_flag(flags.FP16)
+        if not self.strongly_typed and precision == "int8":
+            config.set_flag(flags.INT8)  # the scales are in the graph, so there is no calibrator
         if precision == "fp32":
             config.clear_flag(flags.TF32)  # which would round every product to FP16's precision
         if workspace_bytes is None:

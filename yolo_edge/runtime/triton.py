@@ -37,7 +37,7 @@ def build_repository(
     settings = checked(model.default_settings()._replace(conf=conf, iou=iou))
     if model.batch == 1:
         raise YoloEdgeError(f"{export} takes one picture at a time; export it with --batch 8 so that Triton can batch")
-    tensorrt, gpu = choose_tensorrt()
+    tensorrt, gpu = choose_tensorrt(precision)
     if gpu is None or tensorrt.is_rtx:
         raise YoloEdgeError("Triton needs an engine with the plugin; build it with TensorRT on the server's GPU")
     require_writable(repository / "model")

@@ -9,7 +9,7 @@ from yolo_edge.export.passes.pools import chain_pools
 from yolo_edge.export.passes.routes import drop_idle_routes
 from yolo_edge.export.passes.siblings import merge_sibling_convolutions
 
-PASSES = (drop_idle_routes, split_batch_norms, fold_batch_norms, merge_focus, chain_pools, merge_sibling_convolutions)
+PASSES = (drop_idle_routes, split_batch_norms, fold_batch_norms, merge_focus, chain_pools)
 
 
 def tidy(model: ir.Model) -> None:
@@ -18,10 +18,10 @@ def tidy(model: ir.Model) -> None:
     common.NameFixPass()(model)
 
 
-def optimize(model: ir.Model) -> dict[str, int]:
+def optimize(model: ir.Model, merge_siblings: bool = True) -> dict[str, int]:
     changes = {}
     tidy(model)
-    for rewrite in PASSES:
+    for rewrite in [*PASSES, merge_sibling_convolutions] if merge_siblings else PASSES:
         changes[rewrite.__name__] = rewrite(model.graph)
         tidy(model)
     return changes

@@ -47,7 +47,7 @@ def constant(graph: ir.Graph, values: np.ndarray, stem: str = "constant") -> ir.
     number = len(graph.initializers)
     while f"{stem}_{number}" in graph.initializers:
         number += 1
-    tensor = ir.tensor(np.ascontiguousarray(values), name=f"{stem}_{number}")
+    tensor = ir.tensor(np.asarray(values, order="C"), name=f"{stem}_{number}")
     value = ir.Value(
         name=tensor.name, const_value=tensor, type=ir.TensorType(tensor.dtype), shape=ir.Shape(values.shape)
     )

@@ -37,6 +37,13 @@ class Accuracy(NamedTuple):
 
 
 def evaluate(detect: Callable[[np.ndarray], Detections], model: Model, dataset: Dataset) -> Accuracy:
+    return score(*collect(detect, model, dataset), model)
+
+
+def collect(
+    detect: Callable[[np.ndarray], Detections], model: Model, dataset: Dataset
+) -> Tuple[List[List[Label]], List[Detections]]:
+    """Each picture's labels and detections."""
     classes = match_classes(dataset, model.names)
     truths, results = [], []
     quiet = None if log.isEnabledFor(logging.INFO) else True
@@ -46,7 +53,7 @@ def evaluate(detect: Callable[[np.ndarray], Detections], model: Model, dataset: 
             [label._replace(category=classes[label.category]) for label in labels if label.category in classes]
         )
         results.append(detect(picture))
-    return score(truths, results, model)
+    return truths, results
 
 
 def _labelled_pictures(dataset: Dataset) -> Iterator[Tuple[np.ndarray, List[Label]]]:

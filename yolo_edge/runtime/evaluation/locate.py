@@ -29,7 +29,7 @@ def read_dataset(path: Path, pictures: Optional[Path] = None) -> Dataset:
     return read_yolo(path, list_pictures(path), None)
 
 
-def list_pictures(path: Path) -> List[Path]:
+def list_pictures(path: Path, missing_ok: bool = False) -> List[Path]:
     """In a folder, in the one parallel to a labels folder, or named by a list file."""
     if path.is_dir():
         for folder in (path, swap_folder(path.absolute(), "labels", "images")):
@@ -38,10 +38,10 @@ def list_pictures(path: Path) -> List[Path]:
                 return found
         raise YoloEdgeError(f"{path} holds no pictures; check the path")
     lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-    return list(dict.fromkeys(_resolve(line, [path.parent, Path()], path) for line in lines))
+    return list(dict.fromkeys(_resolve(line, [path.parent, Path()], path, missing_ok) for line in lines))
 
 
-def read_yaml(path: Path, split_keys: Sequence[str]) -> Tuple[List[Path], Optional[List[str]]]:
+def read_yaml(path: Path, split_keys: Sequence[str], missing_ok: bool = False) -> Tuple[List[Path], Optional[List[str]]]:
     """The pictures of the first of those splits that it has, and its class names. Its download script is not run."""
     import yaml
 
@@ -60,10 +60,10 @@ def read_yaml(path: Path, split_keys: Sequence[str]) -> Tuple[List[Path], Option
     bases = [path.parent / root, path.absolute().parent.parent / root, Path(root), path.parent]
     places = [_resolve(entry, bases, path) for entry in entries]
     log.info("%s: using %s", path, ", ".join(map(str, places)))
-    return list(dict.fromkeys(picture for place in places for picture in list_pictures(place))), _names(path, document)
+    return list(dict.fromkeys(picture for place in places for picture in list_pictures(place, missing_ok))), _names(path, document)
 
 
-def _resolve(written: str, bases: Sequence[Path], origin: Path) -> Path:
+def _resolve(written: str, bases: Sequence[Path], origin: Path, missing_ok: bool = False) -> Path:
     """Paths outlive the folder that they were written in, so leading parts are dropped until one exists."""
     parts = PureWindowsPath(written).parts
     whole = [base / PureWindowsPath(written).as_posix() for base in bases]
@@ -73,6 +73,8 @@ def _resolve(written: str, bases: Sequence[Path], origin: Path) -> Path:
         for candidate in candidates:
             if candidate.exists():
                 return candidate
+    if missing_ok:
+        return whole[0]
     raise YoloEdgeError(f"{origin} names {written[:100]}, which does not exist; correct the path")
 
 

@@ -22,13 +22,17 @@ def swap_folder(path: Path, old: str, new: str) -> Path:
     return Path(*parts)
 
 
+def label_file(picture: Path) -> Optional[Path]:
+    beside = picture.absolute().with_suffix(".txt")
+    choices = swap_folder(beside, "images", "labels"), swap_folder(beside, "JPEGImages", "labels"), beside
+    return next((choice for choice in choices if choice.is_file()), None)
+
+
 def read_yolo(origin: Path, pictures: Sequence[Path], names: Optional[List[str]]) -> Dataset:
     samples = []
     notes: Counter[str] = collections.Counter()
     for picture in pictures:
-        beside = picture.absolute().with_suffix(".txt")
-        choices = swap_folder(beside, "images", "labels"), swap_folder(beside, "JPEGImages", "labels"), beside
-        file = next((choice for choice in choices if choice.is_file()), None)
+        file = label_file(picture)
         rows = [] if file is None else _read_labels(file, names)
         labels = [label for label in dict.fromkeys(rows) if min(label.box[2:]) > 0]
         notes["pictures with no label file, taken as empty"] += file is None

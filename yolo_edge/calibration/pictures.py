@@ -1,0 +1,113 @@
+"""The pictures that calibrate a model, and those held out to judge it."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.runtime.evaluation.dataset import Dataset
+from yolo_edge.runtime.evaluation.locate import YAML_SUFFIXES, list_pictures, read_yaml
+from yolo_edge.runtime.evaluation.yolo_labels import label_file, read_yolo
+from yolo_edge.runtime.sources import PICTURE_SUFFIXES, VIDEO_SUFFIXES, files_below, read_picture, video_frames
+
+log = logging.getLogger(__name__)
+
+MIN_PICTURES, DEFAULT_PICTURES = 32, 256
+_HELD_OUT_EVERY = 4
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Files, or frames of a video. Each pass reads them again, so that none is kept in memory."""
+
+    files: Sequence[Path] = ()
+    video: Path | None = None
+    frames: Sequence[int] = ()
+
+    def __len__(self) -> int:
+        return len(self.files) + len(self.frames)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        yield from map(read_picture, self.files)
+        if self.video is not None:
+            wanted = set(self.frames)
+            yield from (picture for _, picture, _ in video_frames(self.video, wanted.__contains__))
+
+
+@dataclass(frozen=True)
+class Pictures:
+    calibration: Selection
+    held_out: Selection
+    labels: Dataset | None  # of the held-out ones
+
+
+def choose_pictures(path: Path, limit: int = DEFAULT_PICTURES) -> Pictures:
+    """Up to `limit`, spread evenly over a folder, a list file, a dataset yaml or a video. Every fourth is held out."""
+    if limit < MIN_PICTURES:
+        raise YoloEdgeError(f"INT8 needs at least {MIN_PICTURES} pictures, so {limit} is too low a limit")
+    if not path.exists():
+        raise YoloEdgeError(f"{path} does not exist; give a folder, a list file, a dataset yaml or a video")
+    if path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES:
+        count = 0
+
+        def tally(_: int) -> bool:  # a container's own count is only an estimate
+            nonlocal count
+            count += 1
+            return False
+
+        list(video_frames(path, tally))
+        calibration, held_out = _divide(path, [stratum[0] for stratum in _strata(count, limit)])
+        return Pictures(Selection(video=path, frames=calibration), Selection(video=path, frames=held_out), None)
+
+    files, names = _files(path)
+    chosen, broken = [], 0
+    for stratum in _strata(len(files), limit):
+        for index in stratum:
+            if _readable(files[index]):
+                chosen.append(index)
+                break
+            broken += 1
+    if broken:
+        log.warning("%s: skipped %d missing or broken pictures", path, broken)
+    fitting, judging = ([files[index] for index in part] for part in _divide(path, chosen))
+    labelled = sum(label_file(picture) is not None for picture in judging) > len(judging) / 2
+    return Pictures(Selection(fitting), Selection(judging), read_yolo(path, judging, names) if labelled else None)
+
+
+def _files(path: Path) -> tuple[list[Path], list[str] | None]:
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return read_yaml(path, ("train", "val", "valid"), missing_ok=True)
+    if path.is_file() and path.suffix.lower() in PICTURE_SUFFIXES:
+        return [path], None
+    files = list_pictures(path, missing_ok=True)
+    if path.is_dir() and (stray := sum(file.suffix.lower() not in PICTURE_SUFFIXES for file in files_below(path))):
+        log.info("%s: passing over %d files that are not pictures", path, stray)
+    return files, None
+
+
+def _strata(count: int, limit: int) -> list[list[int]]:
+    """Equal runs of the indices, each shuffled, so that pictures in time order are sampled from end to end."""
+    random = np.random.default_rng(0)
+    return [random.permutation(run).tolist() for run in np.array_split(np.arange(count), limit) if len(run)]
+
+
+def _readable(path: Path) -> bool:
+    try:
+        read_picture(path)
+    except YoloEdgeError as error:
+        log.debug("%s", error)
+        return False
+    return True
+
+
+def _divide(path: Path, chosen: list[int]) -> tuple[list[int], list[int]]:
+    if len(chosen) < MIN_PICTURES:
+        raise YoloEdgeError(
+            f"{path} has {len(chosen)} readable pictures; INT8 needs at least {MIN_PICTURES} from the real scene, "
+            "and does better with 100 or more"
+        )
+    held_out = chosen[_HELD_OUT_EVERY // 2 :: _HELD_OUT_EVERY]
+    return sorted(set(chosen) - set(held_out)), held_out

@@ -1,0 +1,74 @@
+"""From a trained model or an FP32 export to an INT8 export that has passed the gate."""
+
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from yolo_edge.calibration.gate import Budget, judge
+from yolo_edge.calibration.pictures import DEFAULT_PICTURES, Selection, choose_pictures
+from yolo_edge.calibration.quantizer import quantize
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.export import export_file, passes
+from yolo_edge.export.decode import add_decode
+from yolo_edge.export.original import check_input, expected_result
+from yolo_edge.files import PathLike, require_writable
+from yolo_edge.runtime import description
+from yolo_edge.runtime.description import Description
+from yolo_edge.runtime.detector import with_nms
+from yolo_edge.runtime.model import INPUT_NAME
+from yolo_edge.runtime.onnx_file import without_decode
+from yolo_edge.runtime.ort_backend import open_session
+
+log = logging.getLogger(__name__)
+
+
+def export_int8(
+    model: PathLike,
+    out: PathLike,
+    calibration: PathLike,
+    *,
+    budget: Budget = Budget(),  # noqa: B008 (a tuple)
+    pictures: int = DEFAULT_PICTURES,
+    **options: Any,
+) -> Path:
+    """`model` and `options` are those of export_file, or `model` is an FP32 export. No scale is ever cached."""
+    out = Path(out)
+    budget.validate()
+    require_writable(out)
+    if out.resolve() == Path(model).resolve():
+        raise YoloEdgeError(f"the INT8 export would replace {model} itself; name another output with -o")
+    chosen = choose_pictures(Path(calibration), pictures)
+    with tempfile.TemporaryDirectory() as scratch:
+        original, draft = Path(model), Path(scratch) / "int8.onnx"
+        if original.suffix.lower() != ".onnx":
+            # Merged siblings would have to share one scale, which makes the error half as large again.
+            original = export_file(model, Path(scratch) / "fp32.onnx", merge_siblings=False, **options)
+        content, described = _quantized(original, chosen.calibration)
+        description.save(draft, content, described)
+        judge(original, draft, chosen, budget)
+    rule = with_nms(described.model, options.get("nms"), options.get("beta"))
+    description.save(out, content, described._replace(model=rule))
+    return out
+
+
+def _quantized(original: Path, pictures: Selection) -> tuple[bytes, Description]:
+    content, (model, _, _) = description.load(original)
+    if model.int8:
+        raise YoloEdgeError(f"{original} is INT8 already; leave out --calib to build its engine")
+    network = ir.from_proto(onnx.load_from_string(without_decode(content, model).SerializeToString()))
+    del content
+    coverage = quantize(network.graph, model, pictures)
+    log.info("INT8     %.1f%% of the multiply-accumulates, from %d pictures", 100 * coverage.share, len(pictures))
+    log.info("FP16     convolutions, by number and shape: %s", ", ".join(coverage.left_out) or "none")
+
+    model = model._replace(int8=True)
+    passes.tidy(network)
+    add_decode(network.graph, model)
+    passes.tidy(network)
+    content = ir.to_proto(network).SerializeToString()
+    session = open_session(without_decode(content, model).SerializeToString())
+    return content, Description(model, expected_result(model, session.run(None, {INPUT_NAME: check_input(model)})))
