@@ -13,9 +13,18 @@ from typing import List, Tuple
 
 import numpy as np
 
-from yolo_edge import Detector
+from yolo_edge import Detections
+from yolo_edge.runtime import description
 from yolo_edge.runtime.evaluation.accuracy import collect, score
 from yolo_edge.runtime.evaluation.locate import read_dataset
+from yolo_edge.runtime.frames import as_frame
+from yolo_edge.runtime.geometry import place
+from yolo_edge.runtime.half_precision import to_half
+from yolo_edge.runtime.model import INPUT_NAME, Model
+from yolo_edge.runtime.onnx_file import without_decode
+from yolo_edge.runtime.ort_backend import open_session
+from yolo_edge.runtime.postprocess import Postprocessor
+from yolo_edge.runtime.preprocess import Preprocessor
 
 DRAWS = 100
 
@@ -26,18 +35,27 @@ def export(model: str, out: Path, *flags: str) -> float:
     return time.perf_counter() - started
 
 
-def average_precisions(path: Path, data: str) -> Tuple[float, List[float]]:
-    """On the whole dataset, and on each draw from it."""
-    with Detector(path) as defaults:
-        iou = defaults.model.nms.evaluation_iou
-    with Detector(path, conf=0.001, iou=iou, multi_label=True) as detector:
-        truths, results = collect(detector, detector.model, read_dataset(Path(data)))
-    draws = np.random.RandomState(0).randint(len(truths), size=(DRAWS, len(truths)))
-    aps = [
-        score([truths[i] for i in draw], [results[i] for i in draw], detector.model).ap
-        for draw in [range(len(truths)), *draws]
-    ]
-    return aps[0], aps[1:]
+def detections(path: Path, data: str, half: bool = False) -> Tuple[Model, list, list]:
+    """With `half`, by the graph that a strongly typed TensorRT is given."""
+    content, (model, _, _) = description.load(path)
+    graph = without_decode(content, model).SerializeToString()
+    session, preprocess = open_session(to_half(graph) if half else graph), Preprocessor(model)
+    postprocess = Postprocessor(model)
+    settings = model.default_settings()._replace(conf=0.001, iou=model.nms.evaluation_iou, multi_label=True)
+
+    def detect(picture: np.ndarray) -> Detections:
+        frame = as_frame(picture)
+        found = postprocess([head[0] for head in session.run(None, {INPUT_NAME: preprocess([frame])})], settings)
+        boxes = place(model.resize, (model.width, model.height), frame.size).to_source(found.boxes)
+        return Detections(boxes, found.scores, found.classes, model.names, False)
+
+    return (model, *collect(detect, model, read_dataset(Path(data))))
+
+
+def average_precisions(model: Model, truths: list, results: list, draws: int = DRAWS) -> np.ndarray:
+    """On the whole dataset, then on each draw from it."""
+    picks = [range(len(truths)), *np.random.RandomState(0).randint(len(truths), size=(draws, len(truths)))]
+    return np.array([score([truths[i] for i in pick], [results[i] for i in pick], model).ap for pick in picks])
 
 
 def main(calibration: str, data: str, models: List[str]) -> None:
@@ -47,10 +65,12 @@ def main(calibration: str, data: str, models: List[str]) -> None:
             export(model, fp32)
             seconds = export(model, int8, "--int8", "--calib", calibration)
             peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
-            (before, before_draws), (after, after_draws) = (average_precisions(path, data) for path in (fp32, int8))
-        low, high = np.percentile(np.subtract(before_draws, after_draws), [2.5, 97.5])
-        print(f"{Path(model).name}: AP {before:.2f} in FP32, {after:.2f} in INT8, loss {before - after:.2f}", end=" ")
-        print(f"({low:.2f} to {high:.2f}); export {seconds:.0f} s, peak so far {peak:.1f} GB", flush=True)
+            before, after = (average_precisions(*detections(path, data)) for path in (fp32, int8))
+            (half,) = average_precisions(*detections(fp32, data, half=True), draws=0)
+        low, high = np.percentile((before - after)[1:], [2.5, 97.5])
+        print(f"{Path(model).name}: AP {before[0]:.2f} in FP32, {half:.2f} in FP16, {after[0]:.2f} in INT8", end="; ")
+        print(f"loss {before[0] - after[0]:.2f} ({low:.2f} to {high:.2f})", end="; ")
+        print(f"export {seconds:.0f} s, peak so far {peak:.1f} GB", flush=True)
 
 
 if __name__ == "__main__":

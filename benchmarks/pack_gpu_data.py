@@ -10,13 +10,12 @@ import cv2
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from tests.support import DATA, EXPORTS
-from yolo_edge.export import export_file
+from tests.support import DATA, EXPORTS, make_export
 
 
 def pack(folder: Path) -> None:
-    for name, (source, options) in EXPORTS.items():
-        export_file(source, folder / "exports" / f"{name}.onnx", **options)
+    for name in EXPORTS:
+        make_export(name, folder / "exports")
     for name in ("media", "reference"):
         (folder / name).mkdir(exist_ok=True)
     for path in DATA.glob("media/*.jpg"):  # decoded here, since older JPEG libraries give other pixels

@@ -30,11 +30,9 @@ def exported(tmp_path_factory):
     def find(name):
         ready, made = (parent / f"{name}.onnx" for parent in (support.DATA / "exports", folder))
         if not ready.exists() and not made.exists():
-            source, options = support.EXPORTS[name]
+            source = support.EXPORTS[name][0]
             support.need(source.exists(), f"{source.name} in the test data; see docs/testing.md")
-            from yolo_edge.export import export_file
-
-            export_file(source, made, **options)
+            support.make_export(name, folder)
         return ready if ready.exists() else made
 
     return find

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import cv2
@@ -19,9 +20,21 @@ EXPORTS = {
     "shapes": (SAMPLE / "shapes.weights", {}),
     "shapes-batch": (SAMPLE / "shapes.weights", {"batch": 3, "size": (192, 128)}),
     "shapes-subset": (SAMPLE / "shapes.weights", {"batch": 4, "classes": ["triangle", "circle"]}),
+    "shapes-int8": (SAMPLE / "shapes.weights", {}),
     "yolov5n": (DATA / "models/pytorch/yolov5n.pt", {}),
     "yolov4-tiny": (DATA / "models/darknet/yolov4-tiny.weights", {}),
 }
+
+
+def make_export(name, folder):
+    from yolo_edge.calibration import export_int8
+    from yolo_edge.export import export_file
+
+    (source, options), out = EXPORTS[name], folder / f"{name}.onnx"
+    if not name.endswith("int8"):
+        return export_file(source, out, **options)
+    with tempfile.TemporaryDirectory() as scratch:
+        return export_int8(source, out, write_video(Path(scratch) / "scenes.avi", 40), **options)
 
 
 def need(present, what):
@@ -53,6 +66,25 @@ def scene(seed, size=(320, 240)):
         scale = np.divide(size, (320, 240))
         rows.append([*corners.min(axis=0) * scale, *corners.max(axis=0) * scale, kind])
     return cv2.resize(picture, size), np.array(rows)
+
+
+def write_video(path, count):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 10, (320, 240))
+    for seed in range(count):
+        writer.write(scene(seed % 20)[0])
+    writer.release()
+    return path
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def write_labelled_scene(seed, picture_path, label_path):
+    picture, rows = scene(seed)
+    cv2.imwrite(str(picture_path), picture)
+    boxes = np.hstack([(rows[:, :2] + rows[:, 2:4]) / 2, rows[:, 2:4] - rows[:, :2]]) / (320, 240, 320, 240)
+    np.savetxt(str(label_path), np.column_stack([rows[:, 4], boxes]), "%g")
 
 
 def rows_of(found):

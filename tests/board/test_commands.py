@@ -9,16 +9,8 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.support import command, scene
+from tests.support import command, scene, write_video
 from yolo_edge.cli import bench, export
-
-
-def write_video(path, count):
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 10, (320, 240))
-    for seed in range(count):
-        writer.write(scene(seed % 20)[0])
-    writer.release()
-    return path
 
 
 def frame_count(path):

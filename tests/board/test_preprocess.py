@@ -105,7 +105,7 @@ def test_every_format_size_and_pitch_in_one_batch(preprocess, seed):
         np.testing.assert_allclose(tensor, with_opencv(model, bgr), rtol=0, atol=ONE_LEVEL)
 
 
-@pytest.mark.parametrize("source", [(1920, 1080), (1280, 720), (640, 360), (1080, 1920)])
+@pytest.mark.parametrize("source", [(1920, 1080), (1280, 720), (640, 360), (1080, 1920), (3200, 1800)])
 def test_camera_sizes(preprocess, source):
     model, picture = make_model((640, 640), resize="letterbox"), noise(np.random.RandomState(0), *source[::-1], 3)
     np.testing.assert_allclose(

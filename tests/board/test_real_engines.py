@@ -22,6 +22,13 @@ def test_real_models_give_their_frameworks_detections(exported, tmp_path, caplog
     assert "cannot be captured" not in caplog.text
 
 
+def test_an_int8_engine_finds_what_its_graph_finds(exported, tmp_path):
+    path = build_engine(exported("shapes-int8"), tmp_path / "model.trt", precision="int8")
+    with Detector(path, conf=0.5) as detector, Detector(exported("shapes-int8"), conf=0.5) as expected:
+        for frame in (scene(seed)[0] for seed in range(100, 105)):
+            assert_same_objects(rows_of(detector(frame)), rows_of(expected(frame)), pixels=8, score=0.1, conf=0.5)
+
+
 @pytest.mark.parametrize("plugin", [True, False])
 def test_full_and_partial_batches(exported, tmp_path, plugin):
     frames = [scene(seed)[0] for seed in range(7)]

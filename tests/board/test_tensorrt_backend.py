@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.support import assert_matches_reference, assert_same_objects, rows_of, scene
+from tests.support import assert_matches_reference, assert_same_objects, contents, rows_of, scene
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.plugins import build
 from yolo_edge.runtime import description
@@ -150,11 +150,11 @@ def test_nan_is_an_error_and_the_next_frame_still_works(cuda, use_tensorrt, engi
 def test_a_miscompiled_engine_replaces_nothing(emulator, use_tensorrt, engine, tmp_path, distort, message):
     double = use_tensorrt("8.5.2")
     engine()
-    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    before = contents(tmp_path)
     double.distort = distort
     with pytest.raises(YoloEdgeError, match=message):
         engine()
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert contents(tmp_path) == before
 
 
 def test_a_failed_build_gives_tensorrts_reason(emulator, use_tensorrt, engine):

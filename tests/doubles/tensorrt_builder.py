@@ -9,6 +9,12 @@ import onnxruntime
 _ORT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
 
+def plain_session(graph):
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
 class Tensor:
     def __init__(self, double, name, dtype, shape):
         vars(self).update(double=double, name=name, dtype=dtype, shape=tuple(shape))
@@ -59,7 +65,7 @@ class Parser:
 
     def parse(self, graph):
         network = self._network
-        session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+        session = plain_session(graph)
         for values, tensors in ((session.get_inputs(), network.inputs), (session.get_outputs(), network.heads)):
             for value in values:
                 shape = [size if isinstance(size, int) else -1 for size in value.shape]

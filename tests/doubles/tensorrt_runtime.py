@@ -9,7 +9,8 @@ import pickle
 from types import SimpleNamespace
 
 import numpy as np
-import onnxruntime
+
+from tests.doubles.tensorrt_builder import plain_session
 
 
 class Runtime:
@@ -104,7 +105,7 @@ class _Network:
     def __init__(self, double, plan):
         driver = importlib.import_module("pycuda.driver")
         self._cuda = getattr(driver, "emulator", None) or ctypes.CDLL("libcuda.so.1")
-        session = onnxruntime.InferenceSession(plan["graph"], providers=["CPUExecutionProvider"])
+        session = plain_session(plan["graph"])
         self._images, *self._heads = images, *heads = [
             driver.pagelocked_zeros(_bytes(dtype, shape), np.uint8).view(dtype).reshape(shape)
             for dtype, shape in _batched(plan["inputs"][:1] + plan["heads"], plan["batch"])

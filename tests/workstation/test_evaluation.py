@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from tests.support import SAMPLE, command, data, scene
+from tests.support import SAMPLE, command, data, scene, write_labelled_scene
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.cli import evaluate as evaluate_command
 from yolo_edge.export.readers import read_model
@@ -46,10 +46,7 @@ def folder(tmp_path):
     for kind in ("images", "labels"):
         (root / "valid" / kind).mkdir(parents=True)
     for seed in range(1, 5):
-        picture, rows = scene(seed)
-        cv2.imwrite(str(root / f"valid/images/a.{seed}.png"), picture)
-        boxes = np.hstack([rows[:, :2] + rows[:, 2:4], 2 * (rows[:, 2:4] - rows[:, :2])]) / (640, 480, 640, 480)
-        np.savetxt(root / f"valid/labels/a.{seed}.txt", np.column_stack([rows[:, 4], boxes]), "%g")
+        write_labelled_scene(seed, root / f"valid/images/a.{seed}.png", root / f"valid/labels/a.{seed}.txt")
     (root / "valid/labels/classes.txt").write_text("\n".join(NAMES))
     return root
 

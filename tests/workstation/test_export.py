@@ -14,7 +14,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support import SAMPLE, assert_same_objects, command, data, rows_of, scene
+from tests.support import SAMPLE, assert_same_objects, command, contents, data, rows_of, scene
 from tests.workstation.models import HEAD, cfg, darknet_files, heads_of, model_of, random_images, randomize, run_graph
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.cli import export as export_command
@@ -22,10 +22,6 @@ from yolo_edge.export import HeadSpec, Nms, download, export_file, export_module
 from yolo_edge.export.passes import editing
 
 WEIGHTS = SAMPLE / "shapes.weights"
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def test_the_graph_has_no_batch_norm_and_a_fusable_mish(exported):

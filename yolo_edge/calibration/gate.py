@@ -15,7 +15,7 @@ from yolo_edge.runtime.evaluation.accuracy import evaluate
 
 log = logging.getLogger(__name__)
 
-MIN_OBJECTS = 20
+MIN_OBJECTS = 8  # one for each held-out picture of the smallest set
 _MARGIN = 0.05  # any rounding at all moves objects this close to the threshold across it
 _SAME_OBJECT_IOU = 0.5
 

@@ -25,7 +25,8 @@ def _data_inputs(node: ir.Node) -> list[ir.Value]:
 
 def _sources(value: ir.Value) -> list[ir.Value]:
     """The computed tensors whose values `value` holds."""
-    found, pending = {}, [value]
+    found: dict[ir.Value, None] = {}
+    pending = [value]
     while pending:
         value = pending.pop()
         node = value.producer()

@@ -20,7 +20,7 @@ from yolo_edge.runtime.preprocess import Preprocessor
 log = logging.getLogger(__name__)
 
 MAX_FLOAT_SHARE = 0.1  # of the convolutions' multiply-accumulates
-_MIN_ERROR_SHARE = 0.02  # each FP16 layer costs two conversions, so it must remove this much of the error
+_MIN_ERROR_SHARE = 0.01  # each FP16 layer costs two conversions, so it must remove this much of the error
 
 
 class Coverage(NamedTuple):

@@ -48,7 +48,9 @@ class ConvStatistics:
         self._patch_count += len(patches)
         self._sums += patches.sum(0)
         self._products += patches.T @ patches if self._products.ndim == 2 else patches.square().sum(0)
-        self.multiply_accumulates = rows * columns * len(self.importance) * len(self._sums) // self._options.get("group", 1)
+        self.multiply_accumulates = (
+            rows * columns * len(self.importance) * len(self._sums) // self._options.get("group", 1)
+        )
 
     def see_gradient(self, gradient: Tensor) -> None:
         self.importance += gradient.square().sum((0, 2, 3))
@@ -69,7 +71,9 @@ class Statistics:
         self._group_of = {source: group for group in groups for source in group.sources}
         self._histograms = {group: torch.zeros(_BIN_COUNT, dtype=torch.float64) for group in groups}
         self.convs = {
-            conv: ConvStatistics(conv, network.constants[edit.operand(conv, 1)]) for group in groups for conv in group.convs
+            conv: ConvStatistics(conv, network.constants[edit.operand(conv, 1)])
+            for group in groups
+            for conv in group.convs
         }
 
     def histogram(self, group: Group) -> np.ndarray:
@@ -105,7 +109,7 @@ class Statistics:
 
 
 def logit_weights(logits: Tensor) -> Tensor:
-    """What a squared change of each logit in [anchors, 5 + classes, cells] costs: the curvature of the training loss."""
+    """The cost of a squared change of each logit in [anchors, 5 + classes, cells]: the curvature of the loss."""
     probabilities = logits[:, 4:].sigmoid()
     present, spread = probabilities[:, :1], probabilities * (1 - probabilities)
     return torch.cat([present.expand(-1, 4, -1), spread[:, :1], present * spread[:, 1:]], 1)

@@ -74,7 +74,9 @@ _WITH_OPTIONS: dict[str, Callable[..., Any]] = {
     "AveragePool": _average_pool,
     "Slice": _slice,
     "Resize": _resize,
-    "MaxPool": lambda o, x: functional.max_pool2d(padded_input(x, o, -torch.inf), o["kernel_shape"], o.get("strides", 1)),
+    "MaxPool": lambda o, x: functional.max_pool2d(
+        padded_input(x, o, -torch.inf), o["kernel_shape"], o.get("strides", 1)
+    ),
     "LeakyRelu": lambda o, x: functional.leaky_relu(x, o.get("alpha", 0.01)),
     "HardSigmoid": lambda o, x: (x * o.get("alpha", 0.2) + o.get("beta", 0.5)).clamp(0, 1),
     "Concat": lambda o, *parts: torch.cat(parts, o["axis"]),

@@ -4,13 +4,14 @@ The few fields of ONNX's schema that matter here are declared below. Protobuf ke
 """
 
 import functools
-from typing import Any, Dict
+from typing import Any, Callable, Dict
 
 from google.protobuf import descriptor_pb2, message_factory
 
 from yolo_edge.runtime.model import Model
 
 DECODE_PREFIX = "decode/"  # of the name of every node and constant in an export's decode
+SIBLINGS_PREFIX = "siblings/"  # of the name of each Split that follows merged convolutions
 
 _SCHEMA = {
     "Model": {"graph": (7, "Graph")},
@@ -20,7 +21,14 @@ _SCHEMA = {
         "output": (12, "Value*"),
         "value_info": (13, "Value*"),
     },
-    "Node": {"input": (1, "string*"), "output": (2, "string*"), "name": (3, "string"), "op_type": (4, "string")},
+    "Node": {
+        "input": (1, "string*"),
+        "output": (2, "string*"),
+        "name": (3, "string"),
+        "op_type": (4, "string"),
+        "attribute": (5, "Attribute*"),
+    },
+    "Attribute": {"name": (1, "string"), "i": (3, "int64"), "ints": (8, "int64*")},
     "Tensor": {"dims": (1, "int64*"), "data_type": (2, "int32"), "name": (8, "string"), "raw_data": (9, "bytes")},
     "Value": {"name": (1, "string")},
 }
@@ -42,6 +50,12 @@ def _message_classes() -> Dict[str, Any]:
     return message_factory.GetMessages([schema])
 
 
+def remove_where(entries: Any, unwanted: Callable[[Any], bool]) -> None:
+    for index in reversed(range(len(entries))):
+        if unwanted(entries[index]):
+            del entries[index]
+
+
 def without_decode(content: bytes, model: Model) -> Any:
     """An export, as a protobuf message, whose outputs are the raw heads.
 
@@ -51,9 +65,7 @@ def without_decode(content: bytes, model: Model) -> Any:
     message = _message_classes()["yolo_edge.Model"].FromString(content)
     graph = message.graph
     for entries in (graph.node, graph.initializer):
-        for index in reversed(range(len(entries))):
-            if entries[index].name.startswith(DECODE_PREFIX):
-                del entries[index]
+        remove_where(entries, lambda entry: entry.name.startswith(DECODE_PREFIX))
     values = {value.name: value for value in graph.value_info}
     del graph.output[:]
     graph.output.extend([values[head.tensor] for head in model.heads])

@@ -8,6 +8,7 @@ import onnxruntime
 
 from yolo_edge.plugins.structs import Settings
 from yolo_edge.runtime.backend import Backend
+from yolo_edge.runtime.cpu_graph import CpuGraph
 from yolo_edge.runtime.detections import Found
 from yolo_edge.runtime.frames import Frame
 from yolo_edge.runtime.model import INPUT_NAME, Model
@@ -15,22 +16,33 @@ from yolo_edge.runtime.onnx_file import without_decode
 from yolo_edge.runtime.postprocess import Postprocessor
 from yolo_edge.runtime.preprocess import Preprocessor
 
+_CPU = "CPUExecutionProvider"
+
+
+def _providers() -> List[str]:
+    return [name for name in ("CUDAExecutionProvider", _CPU) if name in onnxruntime.get_available_providers()]
+
 
 def open_session(graph: bytes) -> Any:
     """A session on the GPU if this ONNX Runtime can use one, else on the CPU."""
     options = onnxruntime.SessionOptions()
     # Q/DQ nodes then compute exactly what they say, on every processor, as TensorRT's INT8 does.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
-    available = onnxruntime.get_available_providers()
-    providers = [name for name in ("CUDAExecutionProvider", "CPUExecutionProvider") if name in available]
-    return onnxruntime.InferenceSession(graph, options, providers=providers)
+    # Between runs the pool's threads would spin, on cores that the resize and the caller need.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(graph, options, providers=_providers())
 
 
 class OrtBackend(Backend):
     def __init__(self, content: bytes, model: Model) -> None:
         self._batch = model.batch
-        self._session = open_session(without_decode(content, model).SerializeToString())
-        self._preprocess, self._postprocess = Preprocessor(model), Postprocessor(model)
+        network, predictors = without_decode(content, model), []
+        if _providers() == [_CPU]:
+            graph = CpuGraph(network.graph)
+            graph.separate_siblings()
+            predictors = graph.keep_only_objectness(model)
+        self._session = open_session(network.SerializeToString())
+        self._preprocess, self._postprocess = Preprocessor(model), Postprocessor(model, predictors)
         device = self._session.get_providers()[0].replace("ExecutionProvider", "")
         self.name = f"ONNX Runtime {onnxruntime.__version__} ({device})"
 

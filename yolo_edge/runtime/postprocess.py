@@ -1,12 +1,13 @@
 """Decode and NMS on the CPU, by the rules of the CUDA kernels in plugins/csrc."""
 
-import math
-from typing import List, Sequence, Tuple
+from typing import Optional, Sequence, Tuple
 
 import numpy as np
 
 from yolo_edge.plugins.structs import CANDIDATES_CAPPED, DETECTIONS_CAPPED, MAX_CANDIDATES, NOT_FINITE, Settings
+from yolo_edge.runtime.cpu_graph import Predictor
 from yolo_edge.runtime.detections import Found
+from yolo_edge.runtime.heads import objectness_floor, read_lazily, read_whole
 from yolo_edge.runtime.model import BOX_CHANNELS, Model
 
 _CHUNK = 256
@@ -35,26 +36,29 @@ def cell_table(model: Model) -> np.ndarray:
 
 
 class Postprocessor:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, predictors: Sequence[Optional[Predictor]] = ()) -> None:
         self._cells = cell_table(model)
         self._channels = BOX_CHANNELS + len(model.class_ids)
+        counts = [len(head.anchors) * int(np.prod(model.grid(head))) for head in model.heads]
+        self._heads = list(zip(np.cumsum([0, *counts]).tolist(), predictors or [None] * len(counts)))
 
-    def __call__(self, heads: Sequence[np.ndarray], settings: Settings) -> Found:
-        """The boxes in one picture's head tensors."""
-        floor = objectness_floor(settings.conf)
-        cells: List[np.ndarray] = []
-        logits: List[np.ndarray] = []
-        first_cell = 0
-        for head in heads:
-            planes = head.reshape(-1, self._channels, head.shape[-2] * head.shape[-1])
-            anchors, positions = np.divmod(worth_reading(planes[:, 4], floor), planes.shape[2])
-            cells.append(first_cell + anchors * planes.shape[2] + positions)
-            logits.append(planes[anchors, :, positions])
-            first_cell += planes.shape[0] * planes.shape[2]
-        return self.from_cells(np.concatenate(cells), np.concatenate(logits), settings)
+    def __call__(self, outputs: Sequence[np.ndarray], settings: Settings) -> Found:
+        """The boxes in one picture's outputs: one for each head, or two for a head with a predictor."""
+        floor, remaining = objectness_floor(settings.conf), iter(outputs)
+        cells, logits = [], []
+        for first_cell, predictor in self._heads:
+            if predictor is None:
+                numbers, rows = read_whole(next(remaining), self._channels, floor)
+            else:
+                numbers, rows = read_lazily(next(remaining), next(remaining), predictor, floor)
+            if len(numbers):
+                cells.append(numbers + first_cell)
+                logits.append(rows)
+        if not cells:
+            return Found(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.intp), 0)
+        return self._from_cells(np.concatenate(cells), np.concatenate(logits), settings)
 
-    def from_cells(self, cells: np.ndarray, logits: np.ndarray, settings: Settings) -> Found:
-        """The boxes among some cells, given in ascending order with a row of logits each."""
+    def _from_cells(self, cells: np.ndarray, logits: np.ndarray, settings: Settings) -> Found:
         status = 0 if np.isfinite(logits).all() else NOT_FINITE
         with np.errstate(all="ignore"):  # e^t may overflow, and an endless box is clipped later
             logits = logits.astype(np.float32, copy=False)
@@ -68,17 +72,6 @@ class Postprocessor:
         if len(kept) == settings.max_detections:
             status |= DETECTIONS_CAPPED
         return Found(boxes[kept], scores[order[kept]], classes[order[kept]], status)
-
-
-def objectness_floor(conf: float) -> float:
-    """A logit safely below every one whose sigmoid exceeds `conf`."""
-    conf = min(max(conf, 1e-45), 0.999)
-    return math.log(conf / (1 - conf)) - 0.01
-
-
-def worth_reading(objectness: np.ndarray, floor: float) -> np.ndarray:
-    """Flat indices of the cells that may pass, and of those whose NaN or infinity must be reported."""
-    return np.flatnonzero((objectness > floor) | ~np.isfinite(objectness))
 
 
 def _score(logits: np.ndarray, settings: Settings) -> Tuple[np.ndarray, np.ndarray, np.ndarray]:

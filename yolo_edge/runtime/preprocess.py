@@ -11,8 +11,6 @@ from yolo_edge.runtime.frames import DevicePlane, Frame
 from yolo_edge.runtime.geometry import Placement, place
 from yolo_edge.runtime.model import RESIZE_FILLS, Model
 
-_UNIT = np.float32(1) / np.float32(255)
-
 
 class Preprocessor:
     def __init__(self, model: Model) -> None:
@@ -32,7 +30,7 @@ class Preprocessor:
         if spot is not self._padded_for[slot]:
             self._tensor[slot] = RESIZE_FILLS[model.resize]
             self._padded_for[slot] = spot
-        resized = cv2.resize(_packed_pixels(frame), (spot.width, spot.height), interpolation=cv2.INTER_LINEAR)
+        resized = _resize(_packed_pixels(frame), spot.width, spot.height)
         if resized.ndim == 2:
             planes: Sequence[np.ndarray] = [resized] * model.channels
         elif model.channels == 1:
@@ -41,7 +39,16 @@ class Preprocessor:
             planes = cv2.split(resized)[2::-1]
         window = self._tensor[slot, :, spot.top : spot.top + spot.height, spot.left : spot.left + spot.width]
         for plane, out in zip(planes, window):
-            np.multiply(plane, _UNIT, out=out, dtype=np.float32)
+            cv2.addWeighted(plane, 1 / 255, plane, 0, 0, out, cv2.CV_32F)  # OpenCV's convertTo, which Python lacks
+
+
+def _resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Shrinking by an odd whole factor, as from 1080p to 640, lands on pixel centres, so there is nothing to blend."""
+    factor = pixels.shape[1] // width
+    if factor in (3, 5) and pixels.shape[:2] == (factor * height, factor * width):
+        centres = pixels[factor // 2 :: factor, factor // 2 :]
+        return cv2.resize(centres, (0, 0), fx=1 / factor, fy=1, interpolation=cv2.INTER_NEAREST)
+    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
 
 
 def _packed_pixels(frame: Frame) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from yolo_edge.export.passes import editing as edit
+from yolo_edge.runtime.onnx_file import SIBLINGS_PREFIX
 
 
 def merge_sibling_convolutions(graph: ir.Graph) -> int:
@@ -21,13 +22,14 @@ def merge_sibling_convolutions(graph: ir.Graph) -> int:
             families[edit.operand(conv), kinship].append((conv, *weights))
 
     merges = [siblings for siblings in families.values() if len(siblings) > 1]
-    for siblings in merges:
+    for number, siblings in enumerate(merges):
         convs, kernels, biases = zip(*siblings)
         inputs = edit.operand(convs[0]), np.concatenate(kernels), np.concatenate(biases)
         merged = edit.add(graph, "Conv", inputs, **edit.attributes(convs[0]))
         merged = edit.activate(graph, merged, edit.activation_after(convs[0].outputs[0]))
         widths = edit.constant(graph, np.array([len(kernel) for kernel in kernels], np.int64))
         split = ir.node("Split", [merged, widths], {"axis": 1}, num_outputs=len(convs), graph=graph)
+        split.name = f"{SIBLINGS_PREFIX}{number}"
         for conv, part in zip(convs, split.outputs):
             edit.substitute([conv, *edit.activation_after(conv.outputs[0])][-1].outputs[0], part)
     return len(merges)

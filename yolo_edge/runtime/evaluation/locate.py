@@ -41,7 +41,9 @@ def list_pictures(path: Path, missing_ok: bool = False) -> List[Path]:
     return list(dict.fromkeys(_resolve(line, [path.parent, Path()], path, missing_ok) for line in lines))
 
 
-def read_yaml(path: Path, split_keys: Sequence[str], missing_ok: bool = False) -> Tuple[List[Path], Optional[List[str]]]:
+def read_yaml(
+    path: Path, split_keys: Sequence[str], missing_ok: bool = False
+) -> Tuple[List[Path], Optional[List[str]]]:
     """The pictures of the first of those splits that it has, and its class names. Its download script is not run."""
     import yaml
 
@@ -60,7 +62,9 @@ def read_yaml(path: Path, split_keys: Sequence[str], missing_ok: bool = False) -
     bases = [path.parent / root, path.absolute().parent.parent / root, Path(root), path.parent]
     places = [_resolve(entry, bases, path) for entry in entries]
     log.info("%s: using %s", path, ", ".join(map(str, places)))
-    return list(dict.fromkeys(picture for place in places for picture in list_pictures(place, missing_ok))), _names(path, document)
+    return list(dict.fromkeys(picture for place in places for picture in list_pictures(place, missing_ok))), _names(
+        path, document
+    )
 
 
 def _resolve(written: str, bases: Sequence[Path], origin: Path, missing_ok: bool = False) -> Path:
