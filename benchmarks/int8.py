@@ -37,7 +37,7 @@ def export(model: str, out: Path, *flags: str) -> float:
 
 def detections(path: Path, data: str, half: bool = False) -> Tuple[Model, list, list]:
     """With `half`, by the graph that a strongly typed TensorRT is given."""
-    content, (model, _, _) = description.load(path)
+    content, (model, *_) = description.load(path)
     graph = without_decode(content, model).SerializeToString()
     session, preprocess = open_session(to_half(graph) if half else graph), Preprocessor(model)
     postprocess = Postprocessor(model)

@@ -139,7 +139,7 @@ def spread(values: Any, digits: int = 1) -> str:
 
 
 def main(data: Path) -> None:
-    content, (model, _, _) = description.load(data / "exports/yolov5n.onnx")
+    content, (model, *_) = description.load(data / "exports/yolov5n.onnx")
     session = open_session(without_decode(content, model).SerializeToString())
     pictures = [cv2.imread(str(path)) for path in sorted(data.glob("media/*.png"))]
     inputs = [Preprocessor(model)([as_frame(picture)]) for picture in pictures]

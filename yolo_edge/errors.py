@@ -7,6 +7,7 @@ _EXTRAS = {
     "export": ("torch", "onnx", "onnx_ir", "onnxsim", "pooch"),
     "cpu": ("onnxruntime", "cv2"),
     "eval": ("faster_coco_eval", "yaml"),
+    "chart": ("matplotlib",),
     "jetson": ("pycuda",),
 }
 
@@ -17,6 +18,10 @@ class YoloEdgeError(Exception):
 
 class NoGpuError(YoloEdgeError):
     """This process cannot use an NVIDIA GPU."""
+
+
+class NoInt8Error(YoloEdgeError):
+    """This GPU has no INT8 arithmetic."""
 
 
 def missing_package(module: str) -> str:

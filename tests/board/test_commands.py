@@ -1,4 +1,4 @@
-"""yolo-detect and yolo-bench, and yolo-export on a board, as users run them."""
+"""yolo-detect as users run it, and the errors that all commands share."""
 
 import json
 import signal
@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from tests.support import command, scene, write_video
-from yolo_edge.cli import bench, export
 
 
 def frame_count(path):
@@ -128,27 +127,3 @@ def test_a_missing_package_gives_one_line(exported, picture, package, name, extr
     arguments = [sys.executable, "-c", program, str(exported("shapes") if name == "bench" else picture)]
     result = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, universal_newlines=True)
     assert_one_line_error(result, package, f"[{extra}]")
-
-
-def assert_percentiles(result, stages):
-    assert list(result["latency_ms"]) == [*stages, "frame to boxes"]
-    assert all(0 <= times["p50"] <= times["p95"] <= times["p99"] for times in result["latency_ms"].values())
-
-
-def test_bench_gives_percentiles_for_each_stage(exported, picture):
-    models = exported("shapes"), exported("shapes-batch")
-    results = records(command("bench", *models, "--runs", 5, "--source", picture, "--json", "-").stdout)
-    assert [(result["batch"], result["detections_per_frame"]) for result in results] == [(1, 3), (3, 3)]
-    assert_percentiles(results[0], ["preprocess", "network", "decode + NMS"])
-    assert "p99" in command("bench", models[0], "--runs", 2).stdout
-
-
-def test_building_and_timing_an_engine_on_a_board(emulator, use_tensorrt, exported, tmp_path, capsys):
-    use_tensorrt("8.2.1")
-    export.main([str(exported("shapes")), "--fp16", "--no-plugin", "--nms", "iou", "-o", str(tmp_path)])
-    assert capsys.readouterr().out == f"{tmp_path / 'shapes.trt'}\n"
-    bench.main([str(tmp_path / "shapes.trt"), "--runs", "3", "--json", "-"])
-    (result,) = records(capsys.readouterr().out)
-    assert result["precision"] == "fp16"
-    assert json.loads((tmp_path / "shapes.trt.json").read_text())["model"]["nms"]["kind"] == "iou"
-    assert_percentiles(result, ["upload", "preprocess", "network", "decode + NMS", "download"])

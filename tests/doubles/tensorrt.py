@@ -35,10 +35,13 @@ class Double:
             "PluginField": lambda name, data, kind: (name, data),
             "PluginFieldCollection": list,
             "PluginFieldType": SimpleNamespace(INT32="INT32"),
+            "IProfiler": type("IProfiler", (), {}),
+            "init_libnvinfer_plugins": lambda logger, namespace: True,
             "get_plugin_registry": self._registry,
         }
         if self.version >= (8, 5):
             names["MemoryPoolType"] = SimpleNamespace(WORKSPACE=0)
+            names["TensorIOMode"] = SimpleNamespace(INPUT=True)
         if self.version >= (10,):
             names.update(IProgressMonitor=type("IProgressMonitor", (), {}), TensorRTPhase=SimpleNamespace(BUILD=0))
         return names

@@ -23,13 +23,20 @@ class Runtime:
             self._logger.log(1, "Version tag does not match")
             return None
         tensors = plan["inputs"] + plan["outputs"]
+        profiles = {
+            name: [(n, *shape[1:]) for n in (1, plan["batch"], plan["batch"])] for name, _, shape in plan["inputs"]
+        }
         engine = SimpleNamespace(create_execution_context=lambda: Context(self._double, plan))
         if self._double.version < (10,):
             engine.num_bindings = len(tensors)
             engine.get_binding_name = lambda index: tensors[index][0]
             engine.get_binding_dtype = lambda index: tensors[index][1]
             engine.get_binding_shape = lambda index: tensors[index][2]
+            engine.binding_is_input = lambda index: tensors[index][0] in profiles
+            engine.get_profile_shape = lambda profile, index: profiles[tensors[index][0]]
         if self._double.version >= (8, 5):
+            engine.get_tensor_mode = profiles.__contains__
+            engine.get_tensor_profile_shape = lambda name, profile: profiles[name]
             engine.num_io_tensors = len(tensors)
             engine.get_tensor_name = lambda index: tensors[index][0]
             engine.get_tensor_dtype = {name: dtype for name, dtype, _ in tensors}.__getitem__
@@ -46,6 +53,8 @@ def _bytes(dtype, shape):
 
 
 class Context:
+    profiler = None
+
     def __init__(self, double, plan):
         self._double, self._plan = double, plan
         self._driver = driver = importlib.import_module("pycuda.driver")
@@ -62,10 +71,17 @@ class Context:
 
     def __getattr__(self, name):
         version = self._double.version
-        by_index, by_name = ("set_binding_shape", "execute_async_v2"), ("set_input_shape", "set_tensor_address")
-        if (name in by_index and version < (10,)) or (name in (*by_name, "execute_async_v3") and version >= (8, 5)):
+        by_index = "get_binding_shape", "set_binding_shape", "execute_async_v2"
+        by_name = "get_tensor_shape", "set_input_shape", "set_tensor_address", "execute_async_v3"
+        if (name in by_index and version < (10,)) or (name in by_name and version >= (8, 5)):
             return getattr(self, "_" + name)
         raise AttributeError(name)
+
+    def _get_binding_shape(self, index):
+        return (self._batches["images"], *(self._plan["inputs"] + self._plan["outputs"])[index][2][1:])
+
+    def _get_tensor_shape(self, name):
+        return self._get_binding_shape(self._names.index(name))
 
     def _set_binding_shape(self, index, shape):
         return self._set_input_shape(self._names[index], shape)
@@ -86,6 +102,8 @@ class Context:
         (batch,) = set(self._batches.values())
         assert batch > 0 and stream
         addresses = [self._addresses[name] for name in self._names]
+        if self.profiler is not None:
+            self.profiler.report_layer_time("the double's one layer", 1.5)
         if self._double.synchronizes:
             self._driver.emulator.emulator_synchronize(ctypes.c_void_p(stream))
         if self._plugin is None:

@@ -61,7 +61,7 @@ def test_the_main_job_and_its_error_without_a_gpu(rtx, tmp_path):
 
 @pytest.mark.parametrize("name", ["yolov5n", "yolov4-tiny"])
 def test_the_typed_fp16_graph_finds_what_fp32_finds(exported, name):
-    content, (model, _, _) = description.load(exported(name))
+    content, (model, *_) = description.load(exported(name))
     half = to_half(without_decode(content, model).SerializeToString())
     onnx.checker.check_model(half, full_check=True)
     for picture in ("dog", "bus", "person"):

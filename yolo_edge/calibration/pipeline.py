@@ -56,7 +56,7 @@ def export_int8(
 
 
 def _quantized(original: Path, pictures: Selection) -> tuple[bytes, Description]:
-    content, (model, _, _) = description.load(original)
+    content, (model, *_) = description.load(original)
     if model.int8:
         raise YoloEdgeError(f"{original} is INT8 already; leave out --calib to build its engine")
     network = ir.from_proto(onnx.load_from_string(without_decode(content, model).SerializeToString()))

@@ -1,40 +1,98 @@
 """yolo-bench"""
 
 import argparse
+import functools
 import itertools
+import logging
+import math
 from pathlib import Path
-from typing import Optional, Sequence
+from typing import Any, Dict, List, Optional, Sequence
 
-from yolo_edge import Detector
+from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.cli import common
-from yolo_edge.jetson.benchmark import as_text, benchmark, stand_in_frames
+from yolo_edge.errors import NoInt8Error
+from yolo_edge.files import require_file
+from yolo_edge.jetson import benchmark
+from yolo_edge.jetson.benchmark_text import as_text, load_as_text
+from yolo_edge.jetson.board import Board, read_board
+from yolo_edge.jetson.sensors import Sensors
 from yolo_edge.runtime import description
 
-_MAX_FRAMES = 32
+log = logging.getLogger(__name__)
+
+_MAX_FRAMES, _SUSTAINED_STEP_SECONDS = 32, 10
 
 
 def main(argv: Optional[Sequence[str]] = None) -> None:
     parser = common.make_parser("yolo-bench", "Time models from frame to boxes, whole and by stage.")
-    parser.add_argument("models", nargs="+", type=Path, metavar="model", help="a .trt engine or an .onnx export")
-    parser.add_argument("--source", metavar="PATH", help="real frames (default: generated 1080p ones)")
-    parser.add_argument("--runs", type=common.positive, default=200, metavar="N", help="(default: 200)")
-    parser.add_argument("--json", metavar="FILE", help="write a line of JSON a model; - is standard output")
+    add = parser.add_argument
+    add("models", nargs="+", type=Path, metavar="model", help="an engine, ours or another tool's, or an .onnx export")
+    add("--source", metavar="PATH", help="real frames (default: generated 1080p ones)")
+    add("--runs", type=common.positive, default=200, metavar="N", help="(default: 200)")
+    add("--layers", action="store_true", help="also time each of an engine's layers")
+    add("--sustain", type=common.positive, metavar="SECONDS", help="then keep it busy, and show how it holds up")
+    add("--matrix", action="store_true", help="build each export in every precision that it allows, and time those")
+    add("--json", metavar="FILE", help="write a line of JSON a model; - is standard output")
     common.add_detector_options(parser, conf=0.25)
     common.run(parser, _bench, argv)
 
 
 def _bench(args: argparse.Namespace) -> None:
-    checks = [description.load(path)[1].check for path in args.models]  # finds a bad path before any timing
+    for path in args.models:  # finds a bad path before any timing
+        require_file(path)
+        if not _is_foreign(path) and description.load(path)[1].engine is None and args.layers and not args.matrix:
+            raise YoloEdgeError(f"--layers times the layers of an engine, and {path} is an export")
+    paths = _build_matrix(args.models) if args.matrix else args.models
+    board = read_board()
+    sensors = Sensors() if board.name else None
+    with common.json_lines(args.json, [*paths, *map(description.description_path, paths)]) as write_json:
+        for path in paths:
+            if _is_foreign(path):
+                from yolo_edge.jetson.foreign_engine import benchmark_foreign
+
+                log.info("%s has no description beside it, so only its network can be timed", path)
+                result = benchmark_foreign(path, args.runs, args.layers, board, sensors)
+            else:
+                result = _measure(args, path, board, sensors)
+            write_json(result)
+            if args.json != "-":
+                print(as_text(result), end="\n\n", flush=True)
+
+
+def _is_foreign(path: Path) -> bool:
+    return path.suffix in (".trt", ".engine", ".plan") and not description.description_path(path).exists()
+
+
+def _build_matrix(exports: Sequence[Path]) -> List[Path]:
+    from yolo_edge.runtime.build_process import in_child_process
+    from yolo_edge.runtime.builder import build_engine
+
+    engines = []
+    for export in exports:
+        for precision in ["int8"] if description.load(export)[1].model.int8 else ["fp32", "fp16"]:
+            out = export.with_name(f"{export.stem}.{precision}.trt")
+            try:
+                engines.append(in_child_process(functools.partial(build_engine, export, out, precision=precision)))
+            except NoInt8Error:
+                log.warning("leaving out %s: this GPU has no INT8 arithmetic", export)
+    return engines
+
+
+def _measure(args: argparse.Namespace, path: Path, board: Board, sensors: Optional[Sensors]) -> Dict[str, Any]:
     if args.source is None:
-        frames = stand_in_frames(checks[0].picture)
+        frames = benchmark.stand_in_frames(description.load(path)[1].check.picture)
     else:
         from yolo_edge.runtime.sources import Shots, find_sources
 
         frames = [shot.picture for shot in itertools.islice(Shots(find_sources([args.source])), _MAX_FRAMES)]
-    with common.json_lines(args.json, [*args.models, *map(description.description_path, args.models)]) as write_json:
-        for path in args.models:
-            with Detector(path, **common.detector_options(args)) as detector:
-                result = benchmark(detector, frames, args.runs)
-            write_json(result)
-            if args.json != "-":
-                print(as_text(result), end="\n\n", flush=True)
+    with Detector(path, **common.detector_options(args)) as detector:
+        result = benchmark.benchmark(detector, frames, args.runs, board, sensors)
+        if args.sustain:
+            steps, result["sustained"] = math.ceil(args.sustain / _SUSTAINED_STEP_SECONDS), []
+            for step in range(1, steps + 1):
+                load = benchmark.under_load(benchmark.pipelined(detector, frames), args.sustain / steps, sensors)
+                result["sustained"].append(dict(load, seconds=step * args.sustain / steps))
+                log.info("%5.0f s  %s", result["sustained"][-1]["seconds"], load_as_text(load))
+        if args.layers:
+            result["layers_ms"] = detector.time_layers(frames)
+    return result

@@ -7,11 +7,10 @@ from typing import Optional, Sequence
 
 from yolo_edge import Detector
 from yolo_edge.cli import common
+from yolo_edge.jetson.benchmark import FORMAT
 from yolo_edge.plugins.structs import MAX_DETECTIONS
 from yolo_edge.runtime import description
 from yolo_edge.runtime.detector import checked
-
-FORMAT = 1
 
 
 def main(argv: Optional[Sequence[str]] = None) -> None:
@@ -46,7 +45,8 @@ def _evaluate(args: argparse.Namespace) -> None:
                 detect = functools.partial(detect_augmented, detector, settings) if args.augment else detector
                 accuracy = evaluate(detect, model, dataset)
             accuracies.append((str(path), accuracy))
-            run = {"format": FORMAT, "model": str(path), "data": str(args.data), "backend": detector.backend_name}
+            run = {"format": FORMAT, "kind": "accuracy", "model": str(path), "sha256": detector.sha256}
+            run.update(data=str(args.data), backend=detector.backend_name)
             run.update(settings=settings._asdict(), augment=args.augment, **accuracy._asdict())
             write_json(dict(run, classes=[own._asdict() for own in accuracy.classes]))
     if args.json != "-":

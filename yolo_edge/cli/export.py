@@ -50,6 +50,7 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add("--fp16", action="store_true", help="build it in FP16 (default: FP32)")
     add("--int8", action="store_true", help="build it in INT8, with FP16 for the rest")
     add("--no-plugin", action="store_true", help="leave NMS out of it; Detector runs the same kernels")
+    add("--workspace", type=common.positive, metavar="MB", help="for the builder (default: half of free memory)")
     add("--onnx-only", action="store_true", help="build none")
     add("--for", dest="host", choices=["triton"], help="write a model repository, OUT-triton, in place of OUT.trt")
     add("--conf", type=float, metavar="C", help="with --for or --calib: the deployed threshold (default: 0.25)")
@@ -71,7 +72,7 @@ def _refuse_idle_options(args: argparse.Namespace, exported: bool) -> None:
     rules = [
         (exported, _MODEL_OPTIONS, "applies to the trained model, not to an export of it"),
         (exported and not args.calib, ["onnx_only"], "leaves nothing to do for an export"),
-        (args.host, ["no_plugin", "onnx_only"], "does not go with --for, which builds an engine with the plugin"),
+        (args.host, ["no_plugin", "onnx_only", "workspace"], "does not go with --for"),
         (not args.host, ["iou"], "is built in only with --for; give it to yolo-detect or Detector"),
         (not (args.host or args.calib), ["conf"], "applies only with --for or --calib; give it to yolo-detect"),
         (not args.calib, ["pictures", "min_agreement", "max_ap_loss"], "needs --calib"),
@@ -85,19 +86,20 @@ def _refuse_idle_options(args: argparse.Namespace, exported: bool) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
+    from yolo_edge.runtime.build_process import in_child_process
     from yolo_edge.runtime.tensorrt_api import installed_libraries
 
     exported = Path(args.model).suffix.lower() in (".onnx", ".trt")
     _refuse_idle_options(args, exported)
     args.precision = "int8" if args.int8 else "fp16" if args.fp16 else "fp32"
     if exported and not args.calib:
-        _build(args, Path(args.model), args.out)
+        print(in_child_process(lambda: _build(args, Path(args.model), args.out)))
         return
     export = _write_onnx(args)
     if args.onnx_only:
         return
     if installed_libraries():
-        _build(args, export, None)
+        print(_build(args, export, None))
         return
     flags = [f"--{args.precision}"] * (args.precision != "fp32") + ["--no-plugin"] * args.no_plugin
     if args.host:
@@ -132,15 +134,15 @@ def _write_onnx(args: argparse.Namespace) -> Path:
     return out
 
 
-def _build(args: argparse.Namespace, export: Path, out: Optional[Path]) -> None:
+def _build(args: argparse.Namespace, export: Path, out: Optional[Path]) -> Path:
     if args.host:
         from yolo_edge.runtime.triton import build_repository
 
-        print(build_repository(export, out, **_given(args, "precision", "nms", "beta", "conf", "iou")))
-        return
+        return build_repository(export, out, **_given(args, "precision", "nms", "beta", "conf", "iou"))
     from yolo_edge.runtime.builder import build_engine
 
     if out is not None:
         out = out / export.with_suffix(".trt").name if out.is_dir() else out
         out = out.with_suffix(".trt") if out.suffix == ".onnx" else out
-    print(build_engine(export, out, plugin=not args.no_plugin, **_given(args, "precision", "nms", "beta")))
+    options = _given(args, "precision", "nms", "beta")
+    return build_engine(export, out, plugin=not args.no_plugin, workspace_mb=args.workspace, **options)

@@ -1,1 +1,1 @@
-"""Measuring a model on the machine at hand."""
+"""The machine at hand: its facts, sensors and faults, and the benchmark. Runs on Python 3.6."""

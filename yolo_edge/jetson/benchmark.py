@@ -1,19 +1,23 @@
-"""Frame-to-boxes latency, whole and by stage."""
+"""Latency, throughput, memory and power of a model on this machine. Clocks and power mode are left as they are."""
 
 import itertools
 import platform
+import resource
 import time
-from typing import Any, Dict, Iterator, List, Sequence
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence
 
 import numpy as np
 
 import yolo_edge
+from yolo_edge.jetson.board import Board
+from yolo_edge.jetson.sensors import Monitor, Sensors
 from yolo_edge.runtime.detector import Detector
 
 FORMAT = 1
 PERCENTILES = (50, 95, 99)
 WHOLE = "frame to boxes"
-_WARM_UP_RUNS = 5
+WARM_UP_RUNS = 5
+_BATCHES_A_CALL = 16
 
 
 def stand_in_frames(picture: np.ndarray) -> List[np.ndarray]:
@@ -22,55 +26,86 @@ def stand_in_frames(picture: np.ndarray) -> List[np.ndarray]:
     return [np.ascontiguousarray(np.roll(picture, 16 * shift, axis=1)[rows][:, columns]) for shift in range(8)]
 
 
-def benchmark(detector: Detector, frames: Sequence[np.ndarray], runs: int) -> Dict[str, Any]:
+def percentiles(milliseconds: Sequence[float]) -> Dict[str, float]:
+    return {f"p{rank}": float(np.percentile(milliseconds, rank)) for rank in PERCENTILES}
+
+
+def circumstances(board: Board, backend: str) -> Dict[str, Any]:
+    """What every result starts with."""
+    versions = {"yolo_edge": yolo_edge.__version__, "python": platform.python_version(), "numpy": np.__version__}
+    hardware = dict(board._asdict(), processor=platform.machine())
+    return {"format": FORMAT, "kind": "benchmark", "backend": backend, "hardware": hardware, "versions": versions}
+
+
+def under_load(work: Callable[[], int], seconds: float, sensors: Optional[Sensors]) -> Dict[str, Any]:
+    """Repeat work, which returns its number of frames, for at least that long. Sensors only exist on a Jetson."""
+
+    def rate() -> float:
+        started, frames = time.perf_counter(), work()
+        while time.perf_counter() - started < seconds:
+            frames += work()
+        return frames / (time.perf_counter() - started)
+
+    if sensors is None:
+        return {"frames_per_second": rate()}
+    with Monitor(sensors) as monitor:
+        frames_per_second = rate()
+    reading = monitor.summary()
+    joules = reading.watts and reading.watts / frames_per_second
+    return dict(reading._asdict(), frames_per_second=frames_per_second, joules_per_frame=joules)
+
+
+def pipelined(detector: Detector, frames: Sequence[np.ndarray]) -> Callable[[], int]:
+    """Work in which the next batch uploads while this one runs."""
+    many = next(_batches(frames, _BATCHES_A_CALL * detector.model.batch))
+    return lambda: len(detector(many))
+
+
+def benchmark(
+    detector: Detector, frames: Sequence[np.ndarray], runs: int, board: Board, sensors: Optional[Sensors]
+) -> Dict[str, Any]:
     """The whole is timed as a caller sees it. The stages are timed in further runs, and need not add up to it."""
-    batches = _batches(frames, detector.model.batch)
-    whole, found = [], 0
-    for run, batch in zip(range(-_WARM_UP_RUNS, runs), batches):
-        started = time.perf_counter()
-        results = detector(batch)
-        if run >= 0:
-            whole.append((time.perf_counter() - started) * 1e3)
-            found += sum(map(len, results))
-    staged = [detector.time_stages(batch) for batch in itertools.islice(batches, _WARM_UP_RUNS + runs)][_WARM_UP_RUNS:]
-    samples = {stage: [times[stage] for times in staged] for stage in staged[0]}
-    samples[WHOLE] = whole
     model = detector.model
-    return {
-        "format": FORMAT,
-        "model": str(detector.path),
-        "size": [model.width, model.height],
-        "batch": model.batch,
-        "precision": detector.engine.precision if detector.engine else "int8" if model.int8 else "fp32",
-        "backend": detector.backend_name,
-        "machine": platform.machine(),
-        "yolo_edge": yolo_edge.__version__,
-        "frame_size": [frames[0].shape[1], frames[0].shape[0]],
-        "conf": detector.settings.conf,
-        "runs": runs,
-        "detections_per_frame": found / runs / model.batch,
-        "frames_per_second": 1e3 * model.batch / float(np.mean(whole)),
-        "latency_ms": {
-            stage: {f"p{rank}": float(np.percentile(times, rank)) for rank in PERCENTILES}
-            for stage, times in samples.items()
-        },
-    }
+    smaller = [size for size in (1, 2, 4, 8, 16, 32, 64, 128) if size < model.batch]
+    by_batch = {size: _whole_ms(detector, _batches(frames, size), runs) for size in [*smaller, model.batch]}
+    whole = by_batch[model.batch]
+    staged = list(map(detector.time_stages, itertools.islice(_batches(frames, model.batch), WARM_UP_RUNS + runs)))
+    samples = {stage: [times[stage] for times in staged[WARM_UP_RUNS:]] for stage in staged[0]}
+    samples[WHOLE] = whole
+    return dict(
+        circumstances(board, detector.backend_name),
+        model=str(detector.path),
+        sha256=detector.sha256,
+        export_sha256=detector.engine.export_sha256 if detector.engine else detector.sha256,
+        size=[model.width, model.height],
+        batch=model.batch,
+        precision=detector.precision,
+        frame_size=[frames[0].shape[1], frames[0].shape[0]],
+        conf=detector.settings.conf,
+        runs=runs,
+        detections_per_frame=float(np.mean([len(found) for found in detector(list(frames))])),
+        latency_ms={stage: percentiles(times) for stage, times in samples.items()},
+        batches=[dict(percentiles(times), batch=size) for size, times in by_batch.items()],
+        throughput=under_load(pipelined(detector, frames), min(sum(whole) / 1e3, 5), sensors),
+        peak_memory_mb=peak_memory_mb(detector.gpu_bytes()),
+    )
+
+
+def peak_memory_mb(gpu_bytes: Optional[int]) -> Dict[str, Optional[float]]:
+    process = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"process": process, "gpu": None if gpu_bytes is None else gpu_bytes / 2**20}
+
+
+def _whole_ms(detector: Detector, batches: Iterator[List[np.ndarray]], runs: int) -> List[float]:
+    times = []
+    for batch in itertools.islice(batches, WARM_UP_RUNS + runs):
+        started = time.perf_counter()
+        detector(batch)
+        times.append((time.perf_counter() - started) * 1e3)
+    return times[WARM_UP_RUNS:]
 
 
 def _batches(frames: Sequence[np.ndarray], size: int) -> Iterator[List[np.ndarray]]:
     endless = itertools.cycle(frames)
     while True:
         yield list(itertools.islice(endless, size))
-
-
-def as_text(result: Dict[str, Any]) -> str:
-    lines = [
-        "{model}: {size[0]}x{size[1]}, {precision}, batch {batch}, on {backend}".format(**result),
-        "{runs} runs on {frame_size[0]}x{frame_size[1]} frames, {detections_per_frame:.1f} detections a frame".format(
-            **result
-        ),
-        f"{'ms':16}" + "".join(f"{'p' + str(rank):>9}" for rank in PERCENTILES),
-    ]
-    for stage, times in result["latency_ms"].items():
-        lines.append(f"{stage:16}" + "".join(f"{value:9.3f}" for value in times.values()))
-    return "\n".join([*lines, f"{result['frames_per_second']:.1f} frames a second"])

@@ -1,10 +1,11 @@
 """From an export to a checked engine."""
 
+import hashlib
 import logging
 from pathlib import Path
 from typing import Optional, Tuple
 
-from yolo_edge.errors import NoGpuError, YoloEdgeError, packages_explained
+from yolo_edge.errors import NoGpuError, NoInt8Error, YoloEdgeError, packages_explained
 from yolo_edge.files import PathLike, require_writable
 from yolo_edge.plugins.library import load_library
 from yolo_edge.runtime import description
@@ -25,6 +26,7 @@ def build_engine(
     *,
     precision: str = "fp32",
     plugin: bool = True,
+    workspace_mb: Optional[int] = None,
     nms: Optional[str] = None,
     beta: Optional[float] = None,
 ) -> Path:
@@ -36,20 +38,22 @@ def build_engine(
     tensorrt, gpu = choose_tensorrt(precision)
     log.info("building an %s engine with %s %s", precision.upper(), tensorrt.title, tensorrt.version)
 
+    recipe = Recipe(precision, plugin=False, workspace_mb=workspace_mb)
     plan, note = None, "not asked for"
     if plugin and tensorrt.is_rtx:
         note = "TensorRT-RTX takes no custom plugins"
     elif plugin:
         try:
-            plan, note = checked_plan(tensorrt, gpu, content, described, Recipe(precision, plugin=True)), ""
+            plan, note = checked_plan(tensorrt, gpu, content, described, recipe._replace(plugin=True)), ""
         except YoloEdgeError as error:
             note = str(error)
             log.warning("going on without the plugin, so the runtime will launch the same kernels: %s", note)
     has_plugin = plan is not None
     if plan is None:
-        plan = checked_plan(tensorrt, gpu, content, described, Recipe(precision, plugin=False))
+        plan = checked_plan(tensorrt, gpu, content, described, recipe)
     gpu_name, architecture = (None, None) if gpu is None else (gpu.name, gpu.architecture)
-    engine = Engine(precision, tensorrt.library, tensorrt.version, gpu_name, architecture, has_plugin, note)
+    digest = hashlib.sha256(content).hexdigest()
+    engine = Engine(precision, tensorrt.library, tensorrt.version, gpu_name, architecture, has_plugin, note, digest)
     description.save(path, plan, described._replace(engine=engine))
     return path
 
@@ -79,7 +83,7 @@ def choose_tensorrt(precision: str) -> Tuple[TensorRt, Optional[Gpu]]:
         log.warning("the engine will not be checked against the model: %s", error)
         return load_tensorrt("tensorrt_rtx"), None
     if precision == "int8" and not gpu.has_int8:
-        raise YoloEdgeError(
+        raise NoInt8Error(
             f"{gpu.name} (sm_{gpu.architecture}) has no INT8 arithmetic; export the trained model without --int8, "
             "then run here: yolo-export MODEL.onnx --fp16"
         )

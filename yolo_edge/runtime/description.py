@@ -31,12 +31,14 @@ class Engine(NamedTuple):
     architecture: Optional[str]
     plugin: bool
     plugin_note: str  # why there is no plugin
+    export_sha256: str  # of the export that it was built from
 
 
 class Description(NamedTuple):
     model: Model
     check: Check
     engine: Optional[Engine] = None
+    sha256: str = ""  # of the file that it was loaded with
 
 
 def description_path(path: Path) -> Path:
@@ -45,7 +47,7 @@ def description_path(path: Path) -> Path:
 
 def save(path: Path, content: bytes, description: Description) -> None:
     """Write an export or an engine with its description. Both are complete before either replaces a file."""
-    model, check, engine = description
+    model, check, engine, _ = description
     document = {
         "format": FORMAT,
         "sha256": hashlib.sha256(content).hexdigest(),
@@ -75,13 +77,13 @@ def load(path: Path) -> Tuple[bytes, Description]:
         document = json.loads(beside.read_bytes())
         if document["format"] > FORMAT:
             raise YoloEdgeError(f"its format is {document['format']}, which needs a newer yolo-edge")
-        description, sha256 = _parse(document), document["sha256"]
+        description = _parse(document)
         description.model.validate()
     except (YoloEdgeError, ValueError, LookupError, TypeError, zlib.error) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else error
         raise YoloEdgeError(f"cannot read {beside}: {reason}; copy it again, or run yolo-export again") from None
     content = path.read_bytes()
-    if hashlib.sha256(content).hexdigest() != sha256:
+    if hashlib.sha256(content).hexdigest() != description.sha256:
         raise YoloEdgeError(f"{beside.name} describes another file than {path}; copy both again, or rerun yolo-export")
     return content, description
 
@@ -97,4 +99,4 @@ def _parse(document: Dict[str, Any]) -> Description:
     )
     picture = np.frombuffer(zlib.decompress(base64.b64decode(check["picture"])), np.uint8).reshape(check["shape"])
     rows = np.array(check["rows"], np.float64).reshape(-1, 6)
-    return Description(model, Check(picture, rows), engine and Engine(**engine))
+    return Description(model, Check(picture, rows), engine and Engine(**engine), document["sha256"])

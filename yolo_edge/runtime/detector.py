@@ -40,7 +40,8 @@ class Detector:
         self.path = Path(path)
         content, described = description.load(self.path)
         self.model, self.engine = described.model, described.engine
-        self.names = self.model.names
+        self.names, self.sha256 = self.model.names, described.sha256
+        self.precision = self.engine.precision if self.engine else "int8" if self.model.int8 else "fp32"
         rule = with_nms(self.model, nms, beta).default_settings()
         multi_label = rule.multi_label if multi_label is None else multi_label
         self.settings = checked(Settings(conf, iou, rule.beta, multi_label, agnostic, max_detections))
@@ -69,6 +70,17 @@ class Detector:
         with self._turn():
             return self._open().time_stages(batch, self.settings)
 
+    def time_layers(self, frames: Sequence[Any]) -> Dict[str, float]:
+        """Milliseconds in each of an engine's layers, by TensorRT's profiler, which then stays attached."""
+        self.time_stages(frames)
+        with self._turn():
+            return self._open().time_layers()
+
+    def gpu_bytes(self) -> Optional[int]:
+        """How far the GPU's free memory has fallen since this was opened; None on ONNX Runtime."""
+        with self._turn():
+            return self._open().gpu_bytes()
+
     def close(self) -> None:
         self._release()
 
@@ -95,7 +107,7 @@ class Detector:
 
     def _in_source_pixels(self, found: Found, frame: Frame) -> Detections:
         if found.status & NOT_FINITE:
-            fix = "build it in FP32" if self.engine and self.engine.precision != "fp32" else "check its weights"
+            fix = "build it in FP32" if self.precision != "fp32" else "check its weights"
             raise YoloEdgeError(f"{self.path} gave NaN or infinity for this frame; {fix}")
         model = self.model
         boxes = place(model.resize, (model.width, model.height), frame.size).to_source(found.boxes)

@@ -24,6 +24,7 @@ class Recipe(NamedTuple):
     precision: str
     plugin: bool
     fixed_settings: Optional[Settings] = None  # for other hosts, which have no settings input to fill
+    workspace_mb: Optional[int] = None
 
 
 def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: Model, recipe: Recipe) -> bytes:
@@ -43,7 +44,8 @@ def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: M
         for head in heads:
             head.dtype = tensorrt.api.float16  # the kernels read FP16, so a conversion would be wasted
 
-    config = tensorrt.configure(builder, recipe.precision, None if gpu is None else _workspace_bytes(gpu))
+    workspace = None if gpu is None else (recipe.workspace_mb or 0) << 20 or _workspace_bytes(gpu)
+    config = tensorrt.configure(builder, recipe.precision, workspace)
     if model.batch > 1:
         config.add_optimization_profile(_batch_profile(builder, network, model.batch))
     if gpu is None or tensorrt.is_rtx:  # which times nothing

@@ -15,6 +15,7 @@ from yolo_edge.plugins.structs import PLUGIN_FIELD, PLUGIN_NAME, PLUGIN_VERSION,
 log = logging.getLogger(__name__)
 
 LIBRARIES = ("tensorrt", "tensorrt_rtx")
+_PROFILED_RUNS = 20
 
 
 def installed_libraries() -> List[str]:
@@ -166,12 +167,36 @@ class Runner:
     def set_batch(self, inputs: Sequence[str], batch: int) -> None:
         for index, (name, shape) in enumerate(self.shapes.items()):
             if name in inputs and shape[0] < 0:
-                if self._by_name:
-                    accepted = self._context.set_input_shape(name, (batch, *shape[1:]))
-                else:
-                    accepted = self._context.set_binding_shape(index, (batch, *shape[1:]))
-                if not accepted:
-                    raise self._tensorrt.failure(f"take a batch of {batch}")
+                self._set_shape(index, name, (batch, *shape[1:]))
+
+    def use_best_shapes(self) -> Dict[str, Tuple[int, ...]]:
+        """Give each input the shape that the engine was tuned for, and return every tensor's shape."""
+        engine, context = self._engine, self._context
+        for index, (name, shape) in enumerate(self.shapes.items()):
+            if min(shape, default=0) >= 0:
+                continue
+            if self._by_name and engine.get_tensor_mode(name) == self._tensorrt.api.TensorIOMode.INPUT:
+                self._set_shape(index, name, tuple(engine.get_tensor_profile_shape(name, 0)[1]))
+            elif not self._by_name and engine.binding_is_input(index):
+                self._set_shape(index, name, tuple(engine.get_profile_shape(0, index)[1]))
+        return {
+            name: tuple(context.get_tensor_shape(name) if self._by_name else context.get_binding_shape(index))
+            for index, name in enumerate(self.shapes)
+        }
+
+    def time_layers(self, run: Callable[[], Any]) -> Dict[str, float]:
+        """Median milliseconds by layer. `run` enqueues the engine and waits for it."""
+        times: Dict[str, List[float]] = collections.defaultdict(list)
+        methods = {"report_layer_time": lambda _, layer, milliseconds: times[layer].append(milliseconds)}
+        self._context.profiler = type("Recorder", (self._tensorrt.api.IProfiler,), methods)()
+        for _ in range(_PROFILED_RUNS):
+            run()
+        return {layer: float(np.median(samples)) for layer, samples in times.items()}
+
+    def _set_shape(self, index: int, name: str, shape: Tuple[int, ...]) -> None:
+        context = self._context
+        if not (context.set_input_shape(name, shape) if self._by_name else context.set_binding_shape(index, shape)):
+            raise self._tensorrt.failure(f"give {name} the shape {shape}")
 
     def enqueue(self, stream: int) -> None:
         context = self._context

@@ -47,6 +47,7 @@ class TrtBackend(Backend):
         self._gpu = gpu
         library = load_library(gpu.architecture, tensorrt.major if plugin else None)
         with gpu:
+            self._free_before = gpu.free_bytes()
             self._pipeline = _Pipeline(gpu, library, Runner(tensorrt, plan), model, plugin)
             self._pipeline.warm_up(settings)
 
@@ -57,6 +58,14 @@ class TrtBackend(Backend):
     def time_stages(self, frames: Sequence[Frame], settings: Settings) -> Dict[str, float]:
         with self._gpu:
             return self._pipeline.time_stages(frames, settings)
+
+    def time_layers(self) -> Dict[str, float]:
+        with self._gpu:
+            return self._pipeline.time_layers()
+
+    def gpu_bytes(self) -> int:
+        with self._gpu:
+            return max(self._free_before - self._gpu.free_bytes(), 0)
 
     def close(self) -> None:
         with self._gpu:
@@ -132,6 +141,13 @@ class _Pipeline:
         self._stream.synchronize()
         times.update((name, end.time_since(start)) for name, start, end in zip(self._stages, marks, marks[1:]))
         return times
+
+    def time_layers(self) -> Dict[str, float]:
+        def run() -> None:
+            self._network()
+            self._stream.synchronize()
+
+        return self._runner.time_layers(run)
 
     def close(self) -> None:
         self._drain()

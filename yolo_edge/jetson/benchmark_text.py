@@ -1,0 +1,39 @@
+"""A benchmark's result, for people."""
+
+from typing import Any, Dict
+
+from yolo_edge.jetson.benchmark import PERCENTILES
+
+_LOAD_FORMATS = {
+    "frames_per_second": "{:.1f} frames a second",
+    "watts": "{:.1f} W",
+    "joules_per_frame": "{:.3f} J a frame",
+    "celsius": "{:.0f} C",
+    "gpu_mhz": "GPU {:.0f} MHz",
+    "cpu_mhz": "CPU {:.0f} MHz",
+}
+_SLOWEST_LAYERS = 15
+
+
+def load_as_text(load: Dict[str, Any]) -> str:
+    parts = [form.format(load[name]) for name, form in _LOAD_FORMATS.items() if load.get(name) is not None]
+    return ", ".join(parts + ["THROTTLED"] * bool(load.get("throttled")))
+
+
+def as_text(result: Dict[str, Any]) -> str:
+    size, hardware = "x".join(map(str, result["size"])), result["hardware"]
+    lines = ["{model}: {0}, {precision}, batch {batch}, on {backend}".format(size, **result)]
+    if hardware["name"]:
+        lines.append("{name}, JetPack {jetpack}, power mode {power_mode}".format(**hardware))
+    if "frame_size" in result:
+        frames = "{runs} runs on {frame_size[0]}x{frame_size[1]} frames, {detections_per_frame:.1f} detections a frame"
+        lines.append(frames.format(**result))
+    rows = list(result["latency_ms"].items())
+    rows += [(f"  at batch {times['batch']}", times) for times in result.get("batches", [])[:-1]]
+    lines.append(f"{'ms':16}" + "".join(f"{'p' + str(rank):>9}" for rank in PERCENTILES))
+    lines += [f"{name:16}" + "".join(f"{times['p' + str(rank)]:9.3f}" for rank in PERCENTILES) for name, times in rows]
+    lines.append(f"{'throughput':16}{load_as_text(result['throughput'])}")
+    memory = [f"{size:.0f} MB {name}" for name, size in result["peak_memory_mb"].items() if size is not None]
+    lines.append(f"{'peak memory':16}{', '.join(memory)}")
+    slowest = sorted(result.get("layers_ms", {}).items(), key=lambda layer: -layer[1])[:_SLOWEST_LAYERS]
+    return "\n".join(lines + [f"{milliseconds:9.3f} ms  {name[:100]}" for name, milliseconds in slowest])
