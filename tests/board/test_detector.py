@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.support import assert_matches_reference, assert_same_objects, rows_of, scene
+from tests.support import assert_matches_reference, assert_same_objects, command, rows_of, scene
 from yolo_edge import Detector, Nv12, YoloEdgeError
 from yolo_edge.runtime import description
 
@@ -45,7 +45,7 @@ def test_real_models_give_their_frameworks_detections(exported, name):
 
 
 def test_an_empty_scene_and_an_empty_list(detector):
-    found = detector(np.zeros((1, 1, 3), np.uint8))
+    found = detector(np.zeros((2, 2, 3), np.uint8))
     assert (len(found), found.xyxy.shape, found.to_list(), detector([])) == (0, (0, 4), [], [])
 
 
@@ -132,6 +132,9 @@ def test_names_edited_on_windows_are_read(copy, encoding):
     beside = description.description_path(copy)
     beside.write_bytes(beside.read_text().replace("circle", "círculo").replace("\n", "\r\n").encode(encoding))
     assert "círculo" in Detector(copy)(PICTURE).names
+    cv2.imwrite(str(copy.with_suffix(".png")), PICTURE)
+    ascii_only = dict(os.environ, PYTHONIOENCODING="ascii")
+    assert r"1 c\xedrculo" in command("detect", copy, copy.with_suffix(".png"), env=ascii_only).stdout
 
 
 @pytest.mark.parametrize(

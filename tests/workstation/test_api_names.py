@@ -38,7 +38,10 @@ BY_NAME = """
     get_tensor_profile_shape get_tensor_shape num_io_tensors set_input_shape set_memory_pool_limit set_tensor_address
 """
 WEAKLY_TYPED, V2 = "EXPLICIT_BATCH FP16 INT8", "add_plugin_v2 get_plugin_creator"
-V3 = "BUILD IProgressMonitor TensorRTPhase add_plugin_v3 get_creator phase_finish phase_start progress_monitor step_complete"
+V3 = """
+    BUILD IProgressMonitor TensorRTPhase add_plugin_v3 get_creator phase_finish phase_start progress_monitor
+    step_complete
+"""
 RTX = "CURRENT ComputeCapability num_compute_capabilities set_compute_capability"
 TENSORRT = {
     "8.2": [EVERY_TENSORRT, BY_INDEX, WEAKLY_TYPED, V2],
@@ -47,7 +50,7 @@ TENSORRT = {
     "11.1": [EVERY_TENSORRT, BY_NAME, "STRONGLY_TYPED", V3],
 }
 PYCUDA = """
-    DEFAULT DEVICEMAP DISABLE_TIMING Device Error Event INTEGRATED Stream base compute_capability device_attribute
+    DEFAULT DEVICEMAP DISABLE_TIMING Device Error Event INTEGRATED Stream compute_capability device_attribute
     event_flags get_attribute get_device_pointer handle host_alloc_flags init mem_alloc mem_get_info memcpy_dtoh_async
     memcpy_htod_async name pagelocked_zeros pop push record retain_primary_context synchronize time_since
 """
@@ -64,6 +67,7 @@ def test_the_lists_hold_every_foreign_name_in_the_code():
     libraries = [collections, collections.deque, ctypes, ctypes.util, functools, hashlib, hashlib.sha256(), importlib]
     libraries += [importlib.util, json, logging, logging.Logger, threading, threading.Event, numpy, tqdm.tqdm, re, Path]
     known = {name for library in [*libraries, str, int, list, dict, bytes] for name in dir(library)}
+    known |= {"SerializeToString", "_fields", "base"}  # of protobuf messages, named tuples and arrays
     for node in (node for path in ROOT.glob("yolo_edge/**/*.py") for node in ast.walk(ast.parse(path.read_text()))):
         if isinstance(node, ast.FunctionDef):
             known.add(node.name)

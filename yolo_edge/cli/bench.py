@@ -56,7 +56,7 @@ def _bench(args: argparse.Namespace) -> None:
                 result = _measure(args, path, board, sensors)
             write_json(result)
             if args.json != "-":
-                print(as_text(result), end="\n\n", flush=True)
+                common.say(as_text(result) + "\n")
 
 
 def _is_foreign(path: Path) -> bool:

@@ -74,6 +74,12 @@ def json_lines(destination: Optional[str], inputs: Sequence[Path]) -> Iterator[C
         yield write
 
 
+def say(result: object) -> None:
+    """Print a result, even under the ASCII locale that services get."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(str(result).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
 def _write_line(file: IO[str], record: Any) -> None:
     file.write(json.dumps(record) + "\n")
     file.flush()

@@ -47,7 +47,7 @@ def _detect(args: argparse.Namespace) -> None:
             for shot, found in zip(batch, detector([shot.picture for shot in batch])):
                 path = shot.source.path
                 if args.json is None:
-                    print(f"{path}{f' frame {shot.number}' if shot.source.is_video else ''}: {_tally(found)}")
+                    common.say(f"{path}{f' frame {shot.number}' if shot.source.is_video else ''}: {_tally(found)}")
                 else:
                     write_json({"source": str(path), "frame": shot.number, "detections": found.to_list()})
                 if annotator is not None:

@@ -16,8 +16,8 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
 def _doctor(_: argparse.Namespace) -> None:
     facts, faults, can_detect = diagnose()
     for name, text in facts:
-        print(f"{name:14}{text}")
+        common.say(f"{name:14}{text}")
     for fault, fix in faults:
-        print(f"\nproblem: {fault}\n    fix: {fix}")
+        common.say(f"\nproblem: {fault}\n    fix: {fix}")
     if not can_detect:
         raise YoloEdgeError("no model can run here until the problems above are fixed")

@@ -50,4 +50,4 @@ def _evaluate(args: argparse.Namespace) -> None:
             run.update(settings=settings._asdict(), augment=args.augment, **accuracy._asdict())
             write_json(dict(run, classes=[own._asdict() for own in accuracy.classes]))
     if args.json != "-":
-        print(as_table(accuracies))
+        common.say(as_table(accuracies))

@@ -93,13 +93,13 @@ def _export(args: argparse.Namespace) -> None:
     _refuse_idle_options(args, exported)
     args.precision = "int8" if args.int8 else "fp16" if args.fp16 else "fp32"
     if exported and not args.calib:
-        print(in_child_process(lambda: _build(args, Path(args.model), args.out)))
+        common.say(in_child_process(lambda: _build(args, Path(args.model), args.out)))
         return
     export = _write_onnx(args)
     if args.onnx_only:
         return
     if installed_libraries():
-        print(_build(args, export, None))
+        common.say(_build(args, export, None))
         return
     flags = [f"--{args.precision}"] * (args.precision != "fp32") + ["--no-plugin"] * args.no_plugin
     if args.host:
@@ -130,7 +130,7 @@ def _write_onnx(args: argparse.Namespace) -> Path:
         from yolo_edge.export import export_file
 
         export_file(args.model, out, **options)
-    print(out, flush=True)
+    common.say(out)
     return out
 
 

@@ -25,4 +25,4 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
 
 def _build(args: argparse.Namespace) -> None:
     compile_library(args.out, args.arch, None if args.no_plugin else find_headers())
-    print(args.out)
+    common.say(args.out)

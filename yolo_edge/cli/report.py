@@ -25,4 +25,4 @@ def _report(args: argparse.Namespace) -> None:
         draw_chart(rows, args.chart)
         if any(row.ap is None for row in measured):
             log.warning("results with no AP are not in the chart; add the files of yolo-eval --json")
-    print(as_markdown(rows))
+    common.say(as_markdown(rows))

@@ -41,6 +41,8 @@ def read_names(path: Path) -> list[str]:
     if path.is_file() and path.stat().st_size > _MAX_NAMES_BYTES:
         raise YoloEdgeError(f"{path} is over 4 MB, so it is not a list of class names; check the path")
     names = [line.strip() for line in re.split(r"\r\n|\r|\n", read_text(path).rstrip())]
+    if names == [""]:
+        raise YoloEdgeError(f"{path} is empty; list one class name a line")
     if "" in names:
         raise YoloEdgeError(f"{path}, line {names.index('') + 1}: a blank name would shift every later class; fix it")
     return names

@@ -93,6 +93,8 @@ def _check_other_keys(section: Section) -> None:
     for key in _REFUSED_KEYS:
         if section.real(key, 0):
             raise section.error(f"{key} in [{section.kind}] is not supported", key)
+    if section.kind == "convolutional" and "activation" not in section.options:
+        log.warning("%s: this convolution names no activation, so as in Darknet it is logistic", section.where())
     for key in sorted(section.options.keys() - section.read_keys - _TRAINING_KEYS):
         log.warning("%s: Darknet ignores %s in [%s], and so does this export", section.where(key), key, section.kind)
 

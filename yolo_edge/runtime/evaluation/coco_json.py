@@ -1,6 +1,7 @@
 """COCO's JSON format."""
 
 import json
+import math
 from pathlib import Path, PureWindowsPath
 from typing import Any, Dict, List, Optional
 
@@ -28,6 +29,8 @@ def _parse(path: Path, document: Dict[str, Any], pictures: Optional[Path]) -> Da
         if image not in labels or category not in numbers:
             raise ValueError(f"an annotation names image {image} and category {category}, which are not both listed")
         left, top, width, height = map(float, annotation["bbox"])
+        if not math.isfinite(left + top + width + height):
+            raise ValueError(f"a box of image {image} holds NaN or infinity")
         labels[image].append(
             Label(numbers[category], (left, top, width, height), bool(int(annotation.get("iscrowd") or 0)))
         )

@@ -38,6 +38,8 @@ def list_pictures(path: Path, missing_ok: bool = False) -> List[Path]:
                 return found
         raise YoloEdgeError(f"{path} holds no pictures; check the path")
     lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    if not lines:
+        raise YoloEdgeError(f"{path} is empty; list one picture a line")
     return list(dict.fromkeys(_resolve(line, [path.parent, Path()], path, missing_ok) for line in lines))
 
 

@@ -1,0 +1,23 @@
+"""Files that a release wrote must open whole in every later one. Never regenerate them: add a folder."""
+
+from pathlib import Path
+
+import pytest
+
+from yolo_edge.jetson.report import measured_rows
+from yolo_edge.runtime import description
+from yolo_edge.runtime.engine_check import check_engine
+from yolo_edge.runtime.ort_backend import OrtBackend
+
+FOLDERS = sorted((Path(__file__).parent.parent / "stored").iterdir())
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_exports_engine_descriptions_and_results(folder):
+    content, export = description.load(folder / "model.onnx")
+    assert (export.model.names, export.model.nms.kind, export.model.heads[0].stride) == (("one", "two"), "diou", (4, 4))
+    check_engine(OrtBackend(content, export.model), export.model, export.check, "fp32")
+    engine = description.load(folder / "model.trt")[1]
+    assert (engine.model, engine.engine.precision, engine.engine.export_sha256) == (export.model, "fp16", export.sha256)
+    (row,) = measured_rows([folder / "bench.jsonl", folder / "eval.jsonl"])
+    assert row.fps > 0 and row.ap is not None
