@@ -68,10 +68,11 @@ def scene(seed, size=(320, 240)):
     return cv2.resize(picture, size), np.array(rows)
 
 
-def write_video(path, count):
+def write_video(path, count, seed=None):
+    """Of another scene in each frame, or of one."""
     writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 10, (320, 240))
-    for seed in range(count):
-        writer.write(scene(seed % 20)[0])
+    for number in range(count):
+        writer.write(scene(seed or number % 20)[0])
     writer.release()
     return path
 

@@ -4,6 +4,7 @@ from yolo_edge.errors import YoloEdgeError
 from yolo_edge.runtime.detections import Detections
 from yolo_edge.runtime.detector import Detector
 from yolo_edge.runtime.frames import Nv12
+from yolo_edge.runtime.streams.pipeline import Pipeline, Result
 
 __version__ = "0.1.0"
-__all__ = ["Detections", "Detector", "Nv12", "YoloEdgeError"]
+__all__ = ["Detections", "Detector", "Nv12", "Pipeline", "Result", "YoloEdgeError"]

@@ -14,10 +14,16 @@ import yolo_edge
 from yolo_edge.errors import YoloEdgeError, packages_explained
 from yolo_edge.files import replacing
 from yolo_edge.runtime.model import NMS_KINDS
+from yolo_edge.runtime.streams.addresses import hide_passwords
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> Any:
+        super().error(hide_passwords(message))  # it repeats the arguments that it could not place
 
 
 def make_parser(command: str, description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=command, description=description)
+    parser = _Parser(prog=command, description=description)
     parser.add_argument("--version", action="version", version=f"yolo-edge {yolo_edge.__version__}")
     parser.add_argument("-v", "--verbose", action="store_true", help="show TensorRT's and nvcc's messages too")
     return parser
@@ -102,5 +108,4 @@ def run(parser: argparse.ArgumentParser, command: Callable[[argparse.Namespace],
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again on exit
         sys.exit(128 + signal.SIGPIPE)
     except (YoloEdgeError, OSError) as error:
-        log.debug("the error arose here:", exc_info=True)
-        sys.exit(f"{parser.prog}: error: {error}")
+        sys.exit(f"{parser.prog}: error: {hide_passwords(str(error))}")

@@ -3,24 +3,30 @@
 import argparse
 import collections
 import contextlib
-import itertools
 import logging
+import os
 from pathlib import Path
-from typing import Optional, Sequence
+from typing import Any, Dict, Optional, Sequence
 
-from yolo_edge import Detections, Detector
+from yolo_edge import Detector, Pipeline, Result, YoloEdgeError
 from yolo_edge.cli import common
 from yolo_edge.runtime.description import description_path
 
 log = logging.getLogger(__name__)
 
+_SOURCES = "a picture, a video file, a folder, rtsp://HOST/PATH, usb://N, csi://N or gst:PIPELINE"
+
 
 def main(argv: Optional[Sequence[str]] = None) -> None:
-    parser = common.make_parser("yolo-detect", "Find objects in pictures, folders and video files.")
-    parser.add_argument("model", type=Path, help="a .trt engine or an .onnx export")
-    parser.add_argument("sources", nargs="+", metavar="source", help="a picture, a video file or a folder")
-    parser.add_argument("--json", metavar="FILE", help="write a line of JSON a frame; - is standard output")
-    parser.add_argument("--save", type=Path, metavar="PATH", help="draw the boxes, into a file or a folder")
+    parser = common.make_parser("yolo-detect", "Find objects in pictures, videos and cameras.")
+    add = parser.add_argument
+    add("model", type=Path, help="a .trt engine or an .onnx export")
+    add("sources", nargs="+", metavar="source", help=_SOURCES)
+    add("--json", metavar="FILE", help="write a line of JSON a frame; - is standard output")
+    add("--save", type=Path, metavar="PATH", help="draw the boxes, into a file or a folder")
+    add("--show", action="store_true", help="draw the boxes in a window; q stops")
+    add("--capture", choices=["auto", "gstreamer", "opencv"], default="auto", help="what reads cameras and videos")
+    add("--timeout", type=float, default=5, metavar="S", help="without a frame, until a camera is offline (default: 5)")
     common.add_detector_options(parser, conf=0.25)
     common.run(parser, _detect, argv)
 
@@ -28,34 +34,45 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
 def _detect(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from yolo_edge.runtime.annotation import Annotator
-    from yolo_edge.runtime.read_ahead import read_ahead
-    from yolo_edge.runtime.sources import Shots, find_sources
+    from yolo_edge.runtime.annotation import Annotator, show
+    from yolo_edge.runtime.sources import expected_frames
+    from yolo_edge.runtime.streams.feeds import FileFeed
 
-    sources = find_sources(args.sources, excluding=args.save)
-    shots = Shots(sources)
+    if args.show and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        raise YoloEdgeError("--show needs a display; on a headless machine use --save")
     with contextlib.ExitStack() as scope:
         detector = scope.enter_context(Detector(args.model, **common.detector_options(args)))
-        annotator = scope.enter_context(contextlib.closing(Annotator(sources, args.save))) if args.save else None
+        pipeline = Pipeline(detector, args.sources, timeout=args.timeout, capture=args.capture, excluding=args.save)
+        sources = pipeline.sources
+        annotator = Annotator(sources, args.save) if args.save else None
         inputs = [args.model, description_path(args.model), *(source.path for source in sources)]
         write_json = scope.enter_context(common.json_lines(args.json, inputs))
-        prints_frames = args.json in (None, "-")
-        total = None if prints_frames else shots.expected_count()
-        bar = scope.enter_context(tqdm(total=total, unit=" frames", leave=False, disable=prints_frames or None))
-        stream = scope.enter_context(contextlib.closing(read_ahead(shots, 2 * detector.model.batch)))
-        for batch in iter(lambda: list(itertools.islice(stream, detector.model.batch)), []):
-            for shot, found in zip(batch, detector([shot.picture for shot in batch])):
-                path = shot.source.path
-                if args.json is None:
-                    common.say(f"{path}{f' frame {shot.number}' if shot.source.is_video else ''}: {_tally(found)}")
-                else:
-                    write_json({"source": str(path), "frame": shot.number, "detections": found.to_list()})
-                if annotator is not None:
-                    annotator.write(shot, found)
-                bar.update()
-    if shots.skipped:
-        log.warning("%d of %d files could not be read", shots.skipped, len(sources))
+        silent = (args.json in (None, "-") and os.isatty(1)) or not os.isatty(2) or any(s.address for s in sources)
+        total = None if silent else expected_frames(sources)
+        bar = scope.enter_context(tqdm(total=total, unit=" frames", leave=False, disable=silent))
+        scope.enter_context(pipeline)
+        if annotator is not None:
+            scope.callback(annotator.close)  # before the pipeline closes, which can wait for a camera
+        for result in pipeline:
+            if args.json is None:
+                common.say(_tally(result))
+            else:
+                write_json(_record(result))
+            if annotator is not None:
+                annotator.write(result)
+            if args.show and not show(result):
+                break
+            bar.update()
+    skipped = sum(feed.shots.skipped for feed in pipeline.feeds if isinstance(feed, FileFeed))
+    if skipped:
+        log.warning("%d of %d files could not be read", skipped, len(sources))
 
 
-def _tally(found: Detections) -> str:
-    return ", ".join(f"{count} {name}" for name, count in collections.Counter(found.names).items()) or "nothing"
+def _record(result: Result) -> Dict[str, Any]:
+    times = {"time": round(result.captured_at, 3)} if result.shot.source.address else {}
+    return {"source": result.source, "frame": result.number, **times, "detections": result.found.to_list()}
+
+
+def _tally(result: Result) -> str:
+    counts = ", ".join(f"{count} {name}" for name, count in collections.Counter(result.found.names).items())
+    return f"{result.source}{f' frame {result.number}' if result.shot.source.is_video else ''}: {counts or 'nothing'}"

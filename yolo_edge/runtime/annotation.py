@@ -3,7 +3,7 @@
 import colorsys
 import contextlib
 from pathlib import Path
-from typing import Any, Dict, Optional, Sequence, Tuple
+from typing import Dict, Sequence, Tuple
 
 import cv2
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import replacing, require_writable
 from yolo_edge.runtime.detections import Detections
-from yolo_edge.runtime.sources import PICTURE_SUFFIXES, VIDEO_SUFFIXES, Shot, Source
+from yolo_edge.runtime.sources import PICTURE_SUFFIXES, VIDEO_SUFFIXES, Source
+from yolo_edge.runtime.streams.pipeline import Result
 
 _CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG"}
 
@@ -42,7 +43,7 @@ def _targets(sources: Sequence[Source], out: Path) -> Dict[Source, Path]:
             raise YoloEdgeError(f"{out} is one file, but there are {len(sources)} sources; save to a folder")
         if suffix not in (_CODECS if sources[0].is_video else PICTURE_SUFFIXES):
             raise YoloEdgeError(
-                f"cannot save {sources[0].path} as {suffix}; use {'.mp4' if sources[0].is_video else '.jpg'}"
+                f"cannot save {sources[0].name} as {suffix}; use {'.mp4' if sources[0].is_video else '.jpg'}"
             )
         return {sources[0]: out}
     targets: Dict[Path, Source] = {}
@@ -66,36 +67,48 @@ class Annotator:
             if target.resolve() in originals:
                 raise YoloEdgeError(f"saving would replace {target}, which is a source; save somewhere else")
         require_writable(next(iter(self._targets.values())))
-        self._video_scope = contextlib.ExitStack()
-        self._video: Optional[Tuple[Any, Tuple[int, int]]] = None
+        self._recordings: Dict[str, _Recording] = {}  # a feed gives one video at a time
 
-    def write(self, shot: Shot, found: Detections) -> None:
-        canvas, target = draw(shot.picture, found), self._targets[shot.source]
-        if shot.number == 0:
-            self.close()
-        if shot.rate is None:
+    def write(self, result: Result) -> None:
+        canvas, target, rate = draw(result.picture, result.found), self._targets[result.shot.source], result.shot.rate
+        if result.feed in self._recordings and self._recordings[result.feed].target != target:
+            self._recordings.pop(result.feed).close()
+        if rate is None:
             suffix = ".jpg" if target.suffix.lower() == ".jfif" else target.suffix
             with replacing(target) as draft:
                 draft.write_bytes(cv2.imencode(suffix, canvas)[1].tobytes())
             return
-        size = canvas.shape[1], canvas.shape[0]
-        if self._video is None:
-            self._video = self._open_video(target, shot.rate, size), size
-        writer, video_size = self._video
-        writer.write(canvas if size == video_size else cv2.resize(canvas, video_size))  # or OpenCV would drop it
+        if result.feed not in self._recordings:
+            self._recordings[result.feed] = _Recording(target, rate, (canvas.shape[1], canvas.shape[0]))
+        self._recordings[result.feed].write(canvas)
 
     def close(self) -> None:
-        """Finish the open video, which stays playable even if it is incomplete."""
-        self._video = None
-        self._video_scope.close()
+        """Finish the open videos, which stay playable even if they are incomplete."""
+        while self._recordings:
+            self._recordings.popitem()[1].close()
 
-    def _open_video(self, target: Path, rate: float, size: Tuple[int, int]) -> Any:
+
+class _Recording:
+    def __init__(self, target: Path, rate: float, size: Tuple[int, int]) -> None:
+        self.target, self._size = target, size
         with contextlib.ExitStack() as scope:
             draft = scope.enter_context(replacing(target))
             codec = int.from_bytes(_CODECS[target.suffix.lower()].encode(), "little")
-            writer = cv2.VideoWriter(str(draft.resolve()), cv2.CAP_FFMPEG, codec, rate, size)
-            if not writer.isOpened():
+            self._writer = cv2.VideoWriter(str(draft.resolve()), cv2.CAP_FFMPEG, codec, rate, size)
+            if not self._writer.isOpened():
                 raise YoloEdgeError(f"this OpenCV cannot write {target}; try .avi")
-            scope.callback(writer.release)
-            self._video_scope = scope.pop_all()
-        return writer
+            scope.callback(self._writer.release)
+            self.close = scope.pop_all().close
+
+    def write(self, canvas: np.ndarray) -> None:
+        """OpenCV would silently drop a frame of another size."""
+        self._writer.write(canvas if canvas.shape[1::-1] == self._size else cv2.resize(canvas, self._size))
+
+
+def show(result: Result) -> bool:
+    """In a window for each feed. False once the user has pressed q or Escape."""
+    try:
+        cv2.imshow(result.feed, draw(result.picture, result.found))
+        return cv2.waitKey(1) not in (ord("q"), 27)
+    except cv2.error:
+        raise YoloEdgeError("this OpenCV has no windows; install opencv-python in place of the headless one") from None

@@ -15,12 +15,19 @@ PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", "
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".avi", ".mkv", ".mov", ".webm", ".mpg", ".mpeg", ".ts", ".wmv", ".flv", ".h264"}
 _DEFAULT_RATE = 30.0
 
+Frames = Iterator[Tuple[int, np.ndarray, float]]  # number, picture and frame rate
+
 
 class Source(NamedTuple):
     path: Path
     label: Path  # its name below the folder that it was found in
     is_video: bool
     named: bool  # by the user, who is then owed an error rather than a skip
+    address: str = ""  # of a camera, without its password
+
+    @property
+    def name(self) -> str:
+        return self.address or str(self.path)
 
 
 class Shot(NamedTuple):
@@ -46,7 +53,7 @@ def find_sources(names: Sequence[str], excluding: Optional[Path] = None) -> List
         elif path.is_dir():
             sources += _folder_sources(path, excluding)
         else:
-            raise YoloEdgeError(f"{path} does not exist; give a picture, a video file or a folder")
+            raise YoloEdgeError(f"{path} does not exist; give a picture, a video file, a folder or a camera")
     return sources
 
 
@@ -81,14 +88,15 @@ def read_picture(path: Path) -> np.ndarray:
 class Shots:
     """Every frame of the sources in turn. Unreadable files in folders are skipped, and counted in `skipped`."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self._sources = sources
+    def __init__(self, sources: Sequence[Source], decode: Optional[Callable[[Path], Frames]] = None) -> None:
+        self._sources, self._decode = sources, decode or video_frames
         self.skipped = 0
 
     def __iter__(self) -> Iterator[Shot]:
         for source in self._sources:
             try:
-                yield from _video(source) if source.is_video else [Shot(source, 0, read_picture(source.path), None)]
+                frames = self._decode(source.path) if source.is_video else [(0, read_picture(source.path), None)]
+                yield from (Shot(source, *frame) for frame in frames)
             except YoloEdgeError as error:
                 if source.named:
                     raise
@@ -97,10 +105,16 @@ class Shots:
         if self.skipped == len(self._sources):
             raise YoloEdgeError("none of the files could be read")
 
-    def expected_count(self) -> int:
-        """For a progress bar: containers only estimate their length."""
-        videos = (_open_video(source.path) for source in self._sources if source.is_video)
-        return len(self._sources) + sum(max(int(video.get(cv2.CAP_PROP_FRAME_COUNT)), 1) - 1 for video in videos)
+
+def expected_frames(sources: Sequence[Source]) -> int:
+    """For a progress bar: containers only estimate their length."""
+    videos = (_open_video(source.path) for source in sources if source.is_video)
+    return len(sources) + sum(max(int(video.get(cv2.CAP_PROP_FRAME_COUNT)), 1) - 1 for video in videos)
+
+
+def usable_rate(rate: Optional[float]) -> float:
+    """Cameras report 0 and 90000 too."""
+    return rate if rate and 0 < rate <= 1000 else _DEFAULT_RATE
 
 
 def _open_video(path: Path) -> "cv2.VideoCapture":
@@ -108,19 +122,14 @@ def _open_video(path: Path) -> "cv2.VideoCapture":
     return cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG)
 
 
-def _video(source: Source) -> Iterator[Shot]:
-    for number, picture, rate in video_frames(source.path):
-        yield Shot(source, number, picture, rate)
-
-
-def video_frames(path: Path, wanted: Callable[[int], bool] = lambda _: True) -> Iterator[Tuple[int, np.ndarray, float]]:
+def video_frames(path: Path, wanted: Callable[[int], bool] = lambda _: True) -> Frames:
     """Each wanted frame of a file, with its number and the frame rate."""
     video, number = _open_video(path), 0
     try:
         rate = video.get(cv2.CAP_PROP_FPS)
         while video.grab():
             if wanted(number):
-                yield number, video.retrieve()[1], rate if 0 < rate <= 1000 else _DEFAULT_RATE
+                yield number, video.retrieve()[1], usable_rate(rate)
             number += 1
         if not number:
             raise YoloEdgeError(f"{path} is not a picture or a video that OpenCV can read; it may be damaged")

@@ -1,0 +1,119 @@
+"""Pipeline on files and on scripted cameras, and how addresses are read and shown."""
+
+import itertools
+import random
+import string
+import threading
+import time
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from tests.support import assert_same_objects, command, rows_of, scene, write_video
+from yolo_edge import Detector, Pipeline, YoloEdgeError
+from yolo_edge.runtime.streams import opencv
+from yolo_edge.runtime.streams.addresses import hide_passwords, parse_live
+
+
+@pytest.fixture(scope="module")
+def detector(exported):
+    with Detector(exported("shapes-batch")) as opened:
+        yield opened
+
+
+def test_files_lose_no_frame_and_each_gets_its_own_boxes(detector, tmp_path):
+    lengths = {str(write_video(tmp_path / f"{count}.avi", count)): count for count in (1, 7, 30, 31)}
+    before = threading.active_count()
+    with Pipeline(detector, list(lengths)) as pipeline:
+        results = list(pipeline)
+    assert threading.active_count() == before
+    for source, count in lengths.items():
+        assert [result.number for result in results if result.source == source] == list(range(count))
+    for result in results:
+        assert abs(result.picture.astype(int) - scene(result.number % 20)[0]).mean() < 3
+        assert_same_objects(rows_of(result.found), rows_of(detector(result.picture)))
+    assert [(s.state, s.frames, s.dropped) for s in pipeline.status()] == [("finished", n, 0) for n in lengths.values()]
+
+
+@pytest.fixture
+def cameras(monkeypatch):
+    """rtsp://fast gives frames as quickly as it can, and rtsp://stuck none."""
+
+    def frames(address, timeout, stop):
+        picture = scene(1)[0]
+        while not stop.wait(0.001):
+            if "fast" in address.location:
+                yield picture, None
+
+    monkeypatch.setattr(opencv, "frames", frames)
+
+
+def test_more_cameras_than_the_batch_take_turns_and_a_stuck_one_holds_up_none(detector, cameras):
+    names = [f"rtsp://fast/{number}" for number in range(5)]
+    with Pipeline(detector, ["rtsp://stuck", *names], capture="opencv", timeout=0.01) as pipeline:
+        sources = [result.source for result in itertools.islice(pipeline, 50, 350)]
+        stuck = pipeline.status()[0]
+    assert min(map(sources.count, names)) >= 45
+    assert (stuck.state, stuck.frames, stuck.age) == ("offline", 0, None)
+
+
+def test_a_slow_caller_gets_new_frames_and_the_rest_are_counted(detector, cameras):
+    with Pipeline(detector, ["rtsp://fast"], capture="opencv") as pipeline:
+        next(pipeline)
+        while pipeline.status()[0].frames < 200:
+            time.sleep(0.01)
+        numbers = [result.number for result in itertools.islice(pipeline, 3)]
+        assert numbers[-1] >= 199 and pipeline.status()[0].dropped >= 196
+
+
+def test_closing_from_another_thread_ends_the_loop(detector, cameras):
+    with Pipeline(detector, ["rtsp://stuck"], capture="opencv") as pipeline:
+        threading.Timer(0.05, pipeline.close).start()
+        assert list(pipeline) == []
+
+
+def test_errors_of_a_file_and_of_the_detector_reach_the_caller(exported, detector, tmp_path):
+    (tmp_path / "broken.mp4").write_text("not a video")
+    with Pipeline(detector, [tmp_path / "broken.mp4"]) as pipeline, pytest.raises(YoloEdgeError, match="damaged"):
+        list(pipeline)
+    with Detector(exported("shapes")) as closed:
+        pipeline = Pipeline(closed, write_video(tmp_path / "clip.avi", 20))
+    with pipeline, pytest.raises(YoloEdgeError, match="closed"):
+        list(pipeline)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_password_reaches_the_camera_and_nothing_else(seed):
+    generator = random.Random(seed)
+    for _ in range(200):
+        password = "".join(generator.choice(string.punctuation.replace("%", "") + " aé") for _ in range(9))
+        text = f"rtsp://admin:{password}@camera:554/stream?channel=1"
+        parts = urlsplit(parse_live(text).location)
+        assert (unquote(parts.password), parts.hostname, parts.query) == (password, "camera", "channel=1")
+        assert hide_passwords(text) == "rtsp://admin:***@camera:554/stream?channel=1"
+        assert parts.password not in repr(parse_live(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rtsp://camera/user=admin&password=hunter2&channel=1",
+        "http://camera/video.cgi?user=admin&pwd=hunter2",
+        'gst:rtspsrc location=rtsp://camera user-pw="x hunter2" ! decodebin',
+    ],
+)
+def test_passwords_outside_the_login_are_hidden_too(text):
+    assert "hunter2" not in hide_passwords(text) and "camera" in hide_passwords(text)
+
+
+def test_mistakes_on_the_command_line_do_not_show_the_password(exported):
+    url, model = "rtsp://admin:hunter2@127.0.0.1:9/", exported("shapes")
+    for arguments in ([url, model], [model, url.replace("rtsp", "rstp")], [model, "--iou", url], [model, url[5:]]):
+        result = command("detect", *arguments)
+        assert result.returncode and "hunter2" not in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_window_needs_a_display(exported, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    assert "--show needs a display" in command("detect", exported("shapes"), "a.jpg", "--show").stderr
