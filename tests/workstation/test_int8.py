@@ -235,7 +235,8 @@ def test_real_models_pass_the_gate_and_tensorrt_rtx_builds_them(rtx, tmp_path, n
     result = command("export", *arguments, "-o", tmp_path / "model.onnx")
     assert result.returncode == 0, result.stderr
     assert float(result.stderr.partition("\nINT8")[2].partition("%")[0]) >= 90
-    assert (tmp_path / "model.trt").stat().st_size < 0.5 * (tmp_path / "model.onnx").stat().st_size
+    plan, described = description.load(tmp_path / "model.trt")
+    assert (described.engine.precision, described.engine.library) == ("int8", "tensorrt_rtx") and len(plan) > 2e6
 
 
 def test_tensorrt_rtx_builds_full_size_yolov4(rtx, tmp_path):

@@ -1,7 +1,9 @@
 """A thread for each source. A live one keeps only its newest frame; a file waits, and so loses none."""
 
 import collections
+import ctypes
 import logging
+import sys
 import threading
 import time
 from typing import Callable, Deque, Iterator, NamedTuple, Optional, Tuple
@@ -17,6 +19,15 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 2.0
 _RATE_WINDOW_SECONDS = 2.0
 
 Reader = Callable[[threading.Event], Iterator[Tuple[np.ndarray, Optional[float]]]]
+
+
+_C_LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
+
+
+def _return_free_memory() -> None:
+    """Each connection decodes on new threads, and glibc would keep what they freed in an arena for each."""
+    if hasattr(_C_LIBRARY, "malloc_trim"):
+        _C_LIBRARY.malloc_trim(0)  # type: ignore[union-attr]
 
 
 class Status(NamedTuple):
@@ -120,6 +131,7 @@ class LiveFeed(Feed):
                 log.warning("%s is offline, and will be retried: %s", self.name, reason)
             with self._changed:
                 self._state, self._reason = "offline", reason
+            _return_free_memory()
             delay = _FIRST_RETRY_SECONDS if self._frames > before else min(2 * delay, _LONGEST_RETRY_SECONDS)
             self._stop.wait(delay)
 
