@@ -15,7 +15,7 @@ from yolo_edge.runtime.streams.addresses import hide_passwords
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 2.0
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 1.0
 _RATE_WINDOW_SECONDS = 2.0
 
 Reader = Callable[[threading.Event], Iterator[Tuple[np.ndarray, Optional[float]]]]

@@ -1,7 +1,9 @@
 """Live frames from OpenCV, where there is no GStreamer."""
 
+import os
 import socket
 import threading
+import time
 from typing import Iterator, Optional, Tuple
 from urllib.parse import urlsplit
 
@@ -29,6 +31,8 @@ def _open(address: Address, timeout: float) -> "cv2.VideoCapture":
     if address.kind == "usb":
         return cv2.VideoCapture(address.location, cv2.CAP_V4L2)
     _require_answer(address.location, timeout)
+    # FFmpeg would otherwise hold back the first 20 frames to estimate a rate. OpenCV takes this no other way.
+    os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", "rtsp_transport;tcp|fpsprobesize;0")
     # With no backend named, OpenCV would print the address, and its password, when it fails.
     if not hasattr(cv2, "CAP_PROP_READ_TIMEOUT_MSEC"):
         return cv2.VideoCapture(address.location, cv2.CAP_FFMPEG)
@@ -44,8 +48,9 @@ def frames(address: Address, timeout: float, stop: threading.Event) -> Iterator[
             raise YoloEdgeError("it cannot be opened; check the address, the password and the network")
         rate, patience = capture.get(cv2.CAP_PROP_FPS), KEY_FRAME_WAIT
         while not stop.is_set():
+            asked = time.monotonic()
             read, picture = capture.read()
-            if not read:
+            if not read or time.monotonic() - asked >= timeout:  # after a stall, FFmpeg hands out its old frames
                 return
             # Joined between key frames, an H.265 decoder would make up grey pictures.
             patience = patience - 1 if patience and _depends_on_earlier(capture) else 0
