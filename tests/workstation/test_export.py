@@ -20,6 +20,9 @@ from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.cli import export as export_command
 from yolo_edge.export import HeadSpec, Nms, download, export_file, export_module, passes
 from yolo_edge.export.passes import editing
+from yolo_edge.runtime.frames import as_frame
+from yolo_edge.runtime.postprocess import Postprocessor
+from yolo_edge.runtime.preprocess import Preprocessor
 
 WEIGHTS = SAMPLE / "shapes.weights"
 
@@ -79,6 +82,30 @@ def test_dropping_levels_leaves_the_others_unchanged(tmp_path):
     assert len(onnx.load(pruned).graph.initializer) < 0.9 * len(onnx.load(whole).graph.initializer)
     for kept, expected in zip(heads_of(pruned, images), heads_of(whole, images)):
         np.testing.assert_array_equal(kept, expected)
+
+
+@pytest.mark.parametrize("camera, size", [((1920, 1080), (160, 96)), ((480, 640), (128, 160)), ((9, 9), (160, 160))])
+def test_the_size_follows_the_camera(tmp_path, camera, size):
+    model = model_of(export_file(WEIGHTS, tmp_path / "model.onnx", camera=camera))
+    assert (model.width, model.height) == size
+
+
+def test_a_camera_whose_frames_are_mostly_padding_is_told_once(tmp_path, caplog):
+    weights = darknet_files(tmp_path, cfg(net="letter_box=1"))
+    with Detector(export_file(weights, tmp_path / "model.onnx", size=(32, 32))) as detector:
+        detector([np.zeros((height, 64, 3), np.uint8) for height in [60] * 40 + [36] * 40 + [20] * 40])
+    assert [message for message in caplog.messages if "padding" in message] == [
+        "44% of the network's input is padding; to save most of that work, export with --camera 64x36"
+    ]
+
+
+def test_the_cpus_shortcuts_give_the_plain_graphs_boxes(exported):
+    picture, model = scene(1)[0], model_of(exported("shapes"))
+    heads = heads_of(exported("shapes"), Preprocessor(model)([as_frame(picture)]))
+    with Detector(exported("shapes"), conf=0.001) as detector:
+        expected, found = Postprocessor(model)([head[0] for head in heads], detector.settings), detector(picture)
+    assert len(found) > 5 and found.class_ids.tolist() == expected.classes.tolist()
+    np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-4)
 
 
 def test_the_nms_rule_and_decode_travel_with_the_export(tmp_path):

@@ -15,7 +15,7 @@ from yolo_edge.runtime.description import description_path
 
 log = logging.getLogger(__name__)
 
-_MODEL_OPTIONS = ("cfg", "names", "size", "batch", "classes", "drop_levels", "decode")
+_MODEL_OPTIONS = ("cfg", "names", "size", "camera", "batch", "classes", "drop_levels", "decode")
 _SERVER_BATCH = 8
 
 
@@ -40,6 +40,7 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add("--cfg", type=Path, metavar="FILE", help="the Darknet cfg (default: found beside the weights)")
     add("--names", type=Path, metavar="FILE", help="class names, one a line (default: in or beside the model)")
     add("--size", type=_size, metavar="WxH", help="the network's input (default: the model's own)")
+    add("--camera", type=_size, metavar="WxH", help="the frames' size: cuts the input's shorter side to their shape")
     add("--batch", type=common.positive, metavar="N", help="the largest batch (default: 1, or 8 with --for)")
     add("--classes", type=_classes, metavar="A,B", help="keep only these, by name or number")
     add("--drop-levels", type=common.positive, metavar="N", help="remove the N heads of largest stride")

@@ -1,6 +1,7 @@
 """What the user chooses at export, applied to what a reader found."""
 
 import difflib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ _MAX_TENSOR_VALUES = 1 << 31  # TensorRT's limit
 @dataclass(frozen=True)
 class Options:
     size: tuple[int, int] | None = None
+    camera: tuple[int, int] | None = None
     batch: int = 1
     classes: Sequence[str | int] | None = None
     drop_levels: int = 0
@@ -27,6 +29,8 @@ class Options:
 def describe_whole(network: Network, options: Options) -> Model:
     """The model with all its heads and classes."""
     width, height = _legal_size(network, options.size or network.size)
+    if options.camera is not None:
+        width, height = _fit_camera(options.camera, max(width, height), network.size_step)
     names = tuple(network.names or map(str, range(network.class_count)))
     heads = []
     for index, spec in enumerate(network.heads):
@@ -64,6 +68,14 @@ def narrow(model: Model, options: Options) -> Model:
         raise YoloEdgeError("the list of classes is empty; name at least one")
     chosen = {class_id for wanted in options.classes for class_id in _class_ids(model.names, wanted)}
     return model._replace(class_ids=tuple(sorted(chosen)))
+
+
+def _fit_camera(camera: tuple[int, int], longer_side: int, step: int) -> tuple[int, int]:
+    """The smallest legal size that holds the camera's frames at the scale of the square."""
+    if min(camera) < 1:
+        raise YoloEdgeError(f"a camera's width and height must be above 0, not {camera}")
+    width, height = (math.ceil(side * longer_side / max(camera) / step) * step for side in camera)
+    return width, height
 
 
 def _class_ids(names: Sequence[str], wanted: str | int) -> list[int]:

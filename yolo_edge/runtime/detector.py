@@ -15,7 +15,7 @@ from yolo_edge.runtime import description
 from yolo_edge.runtime.backend import Backend
 from yolo_edge.runtime.detections import Detections, Found
 from yolo_edge.runtime.frames import Frame, Nv12, as_frame
-from yolo_edge.runtime.geometry import place
+from yolo_edge.runtime.geometry import PaddingNotice, place
 from yolo_edge.runtime.model import NMS_KINDS, Model
 
 
@@ -48,6 +48,7 @@ class Detector:
         self._class_ids = np.array(self.model.class_ids, np.int32)
         self._backend = _open_backend(self.path, content, described, self.settings)
         self.backend_name = self._backend.name
+        self._padding_notice = PaddingNotice()
         self._lock = threading.Lock()
         self._process = os.getpid()
         self._release = weakref.finalize(self, _close_backend, self._backend, self._lock, self._process)
@@ -110,7 +111,9 @@ class Detector:
             fix = "build it in FP32" if self.precision != "fp32" else "check its weights"
             raise YoloEdgeError(f"{self.path} gave NaN or infinity for this frame; {fix}")
         model = self.model
-        boxes = place(model.resize, (model.width, model.height), frame.size).to_source(found.boxes)
+        spot = place(model.resize, (model.width, model.height), frame.size)
+        self._padding_notice.see(spot)
+        boxes = spot.to_source(found.boxes)
         return Detections(boxes, found.scores, self._class_ids[found.classes], self.names, bool(found.status))
 
 

@@ -1,11 +1,16 @@
 """Where a frame lands in the network's input, and the way back for its boxes."""
 
 import functools
-from typing import Tuple
+import logging
+from typing import Optional, Tuple
 
 import numpy as np
 
 from yolo_edge.plugins.structs import TAP_SCALE
+
+log = logging.getLogger(__name__)
+
+_CAMERA_RUN = 30
 
 
 class Placement:
@@ -42,6 +47,25 @@ class Placement:
 
 
 place = functools.lru_cache(maxsize=256)(Placement)
+
+
+class PaddingNotice:
+    """Says once if a run of frames of one size, as from a camera, leaves a third of the input as padding."""
+
+    def __init__(self) -> None:
+        self._last: Optional[Placement] = None
+        self._run, self._said = 0, False
+
+    def see(self, spot: Placement) -> None:
+        self._last, self._run = spot, self._run + 1 if spot is self._last else 1
+        if self._run == _CAMERA_RUN and not self._said:
+            padding = 1 - spot.width * spot.height / (spot.network[0] * spot.network[1])
+            self._said = padding > 1 / 3
+            if self._said:
+                advice = (
+                    "%.0f%% of the network's input is padding; to save most of that work, export with --camera %dx%d"
+                )
+                log.warning(advice, 100 * padding, *spot.source)
 
 
 def _taps(source: int, resized: int, offset: int, total: int, merge_at_edges: bool) -> np.ndarray:

@@ -1,0 +1,25 @@
+"""The work in a model's graph, before and after the passes: graph_cost.py MODEL..."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+from yolo_edge.export import original, passes
+from yolo_edge.export.options import Options, describe_whole
+from yolo_edge.export.readers import read_model
+from yolo_edge.export.summary import measure
+from yolo_edge.export.tracing import trace
+
+if __name__ == "__main__":
+    for path in map(Path, sys.argv[1:]):
+        network = read_model(path)
+        model = describe_whole(network, Options())
+        graph = trace(network.module.eval(), model, torch.from_numpy(original.check_input(model)))
+        for label in ("before", "after"):
+            cost, convs = measure(graph), sum(node.op_type == "Conv" for node in graph.graph)
+            print(f"{path.stem} at {model.width}, {label}: {cost.multiply_accumulates / 1e9:.2f} GMAC,", end=" ")
+            print(
+                f"{2 * cost.activation_values / 1e6:.0f} MB of FP16 activations, {convs} convolutions, {cost.nodes} nodes"
+            )
+            passes.optimize(graph)
