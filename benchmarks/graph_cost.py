@@ -20,6 +20,6 @@ if __name__ == "__main__":
             cost, convs = measure(graph), sum(node.op_type == "Conv" for node in graph.graph)
             print(f"{path.stem} at {model.width}, {label}: {cost.multiply_accumulates / 1e9:.2f} GMAC,", end=" ")
             print(
-                f"{2 * cost.activation_values / 1e6:.0f} MB of FP16 activations, {convs} convolutions, {cost.nodes} nodes"
+                f"{2 * cost.activation_values / 1e6:.0f} MB written in FP16, {convs} convolutions, {cost.nodes} nodes"
             )
             passes.optimize(graph)
