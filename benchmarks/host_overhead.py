@@ -35,7 +35,7 @@ if __name__ == "__main__":
         frame = scene(1, (1920, 1080))[0]
         count, pipeline = len(detector(frame)), detector._backend._pipeline
         staging._copy_rows = driver.memcpy_htod_async = pipeline._stream.synchronize = nothing
-        pipeline._library.launch_graph = pipeline._library.follow_stream = nothing
+        pipeline._library.launch_graph = pipeline._stream.wait_for_event = pipeline._uploader._event.record = nothing
         pipeline._gpu._context.push = pipeline._gpu._context.pop = nothing
         microseconds = sorted(timeit.repeat(lambda: detector(frame), number=1000, repeat=15))[7] * 1e3
         print(f"{microseconds:.1f} us a 1080p frame with {count} detections")

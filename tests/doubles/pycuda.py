@@ -31,6 +31,20 @@ class _Memory:
         return self.bytes.__array_interface__
 
 
+class _Event:
+    """Unlike a stream, it has no handle."""
+
+    def __init__(self, emulator):
+        self._emulator, self._pointer = emulator, c_void_p(emulator.emulator_new_event())
+
+    def record(self, stream):
+        self._emulator.cudaEventRecord(self._pointer, c_void_p(stream.handle))
+        return self
+
+    def time_since(self, start):
+        return self._emulator.emulator_event_time(self._pointer) - self._emulator.emulator_event_time(start._pointer)
+
+
 class Driver:
     Error = Error
     free_bytes = 3 << 30
@@ -72,17 +86,14 @@ class Driver:
             if self.emulator.emulator_synchronize(c_void_p(handle)):
                 raise Error("operation not permitted when stream is capturing")
 
-        return types.SimpleNamespace(handle=handle, synchronize=synchronize)
+        def wait_for_event(event):
+            self.emulator.cudaStreamWaitEvent(c_void_p(handle), event._pointer, 0)
+
+        return types.SimpleNamespace(handle=handle, synchronize=synchronize, wait_for_event=wait_for_event)
 
     def Event(self, flags=0):
         self._require_context()
-        handle = c_void_p(self.emulator.emulator_new_event())
-        clock = self.emulator.emulator_event_time
-        return types.SimpleNamespace(
-            handle=handle.value,
-            record=lambda stream: self.emulator.cudaEventRecord(handle, c_void_p(stream.handle)),
-            time_since=lambda start: clock(handle) - clock(c_void_p(start.handle)),
-        )
+        return _Event(self.emulator)
 
     def mem_get_info(self):
         self._require_context()

@@ -49,16 +49,23 @@ TENSORRT = {
     "10.3": [EVERY_TENSORRT, BY_NAME, WEAKLY_TYPED, V3],
     "11.1": [EVERY_TENSORRT, BY_NAME, "STRONGLY_TYPED", V3],
 }
-PYCUDA = """
-    DEFAULT DEVICEMAP DISABLE_TIMING Device Error Event INTEGRATED Stream compute_capability device_attribute
-    event_flags get_attribute get_device_pointer handle host_alloc_flags init mem_alloc mem_get_info memcpy_dtoh_async
-    memcpy_htod_async name pagelocked_zeros pop push record retain_primary_context synchronize time_since
-"""
+PYCUDA = {  # by the name of each class's block in the wrapper's source, since a name on one says nothing of another
+    "": "DEFAULT DEVICEMAP DISABLE_TIMING Device Error Event INTEGRATED Stream device_attribute event_flags init "
+    "host_alloc_flags mem_alloc mem_get_info memcpy_dtoh_async memcpy_htod_async pagelocked_zeros",
+    "device": "compute_capability get_attribute name retain_primary_context",
+    "context": "pop push",
+    "stream": "handle synchronize wait_for_event",
+    "event": "record time_since",
+    "host_pointer": "get_device_pointer",
+}
 CALLERS = ["runtime/tensorrt_api.py", "runtime/plan.py", "runtime/cuda.py", "jetson/foreign_engine.py"]
 
 
-def missing(names, sources):
-    text = "".join(path.read_text(errors="replace") for path in sources)
+def joined(paths):
+    return "".join(path.read_text(errors="replace") for path in paths)
+
+
+def missing(names, text):
     return {name for name in " ".join(names).split() if not re.search(rf'["(, ]{name}["(,)]', text)}
 
 
@@ -77,7 +84,7 @@ def test_the_lists_hold_every_foreign_name_in_the_code():
             known.add(node.attr)
     trees = [ast.parse((ROOT / "yolo_edge" / caller).read_text()) for caller in CALLERS]
     used = {node.attr for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-    listed = " ".join([*(names for groups in TENSORRT.values() for names in groups), RTX, PYCUDA]).split()
+    listed = " ".join([*(names for groups in TENSORRT.values() for names in groups), RTX, *PYCUDA.values()]).split()
     assert used - known - set(listed) == set()
 
 
@@ -85,7 +92,7 @@ def test_tensorrts_bindings_have_them(headers):
     sources = list(headers.parent.glob("python/src/**/*.cpp"))
     if not sources or header_version(headers) not in TENSORRT:
         pytest.skip("needs the repository's python/src beside the headers, of a listed version")
-    assert missing(TENSORRT[header_version(headers)], sources) == set()
+    assert missing(TENSORRT[header_version(headers)], joined(sources)) == set()
 
 
 def test_tensorrt_rtx_has_them(rtx):
@@ -103,4 +110,7 @@ def test_pycuda_has_them():
     if not os.environ.get("PYCUDA_SOURCE_DIR"):
         pytest.skip("needs pycuda's source in PYCUDA_SOURCE_DIR")
     folder = Path(os.environ["PYCUDA_SOURCE_DIR"])
-    assert missing([PYCUDA], [folder / "src/wrapper/wrap_cudadrv.cpp", folder / "pycuda/driver.py"]) == set()
+    source = joined([folder / "src/wrapper/wrap_cudadrv.cpp", folder / "pycuda/driver.py"])
+    for owner, names in PYCUDA.items():
+        block = source.partition(f"typedef {owner} cl;")[2].partition("typedef")[0] if owner else source
+        assert missing([names], block) == set(), owner

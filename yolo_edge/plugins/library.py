@@ -12,7 +12,7 @@ from yolo_edge.plugins.structs import Config
 
 
 class Library:
-    """Device pointers, streams, events and graphs are plain integers here."""
+    """Device pointers, streams and graphs are plain integers here."""
 
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
@@ -33,7 +33,7 @@ class Library:
         self.begin_capture = self._checked("begin_capture", c_void_p)
         self.launch_graph = self._checked("launch_graph", c_void_p, c_void_p)
         self.destroy_graph = self._checked("destroy_graph", c_void_p)
-        self.follow_stream = self._checked("follow_stream", c_void_p, c_void_p, c_void_p)
+        self.follow_stream = self._checked("follow_stream", c_void_p, c_void_p)
 
     def workspace_bytes(self, config: Config, batch: int) -> int:
         problem = self._config_problem(config)

@@ -55,7 +55,7 @@ class Uploader:
 
     def hand_over(self, stream: Any) -> None:
         """Make `stream` wait for everything staged so far."""
-        self._library.follow_stream(stream.handle, self.stream.handle, self._event.handle)
+        stream.wait_for_event(self._event.record(self.stream))
 
     def _stage(self, frame: Frame, side: int, slot: int) -> Staged:
         model, (width, height) = self._model, frame.size
@@ -64,7 +64,7 @@ class Uploader:
         if on_device:
             pixels, chroma = frame.pixels, frame.chroma or frame.pixels
             for producer in {pixels.stream, chroma.stream}:
-                self._library.follow_stream(self.stream.handle, producer, self._event.handle)
+                self._library.follow_stream(self.stream.handle, producer)
             return Staged((pixels.address, chroma.address, pixels.pitch, chroma.pitch, frame.format), sampling)
 
         pitch = width * frame.format if packed else width

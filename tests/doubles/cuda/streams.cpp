@@ -23,7 +23,7 @@ struct CUstream_st {
 struct CUevent_st {
     cudaStream_t stream = nullptr;
     size_t position = 0;
-    double milliseconds = 0;
+    std::shared_ptr<double> milliseconds = std::make_shared<double>();
 };
 
 // What the host asked of the GPU. Mirrored in pycuda.py.
@@ -78,7 +78,7 @@ extern "C" {
 
 cudaStream_t emulator_new_stream() { return new CUstream_st; }
 cudaEvent_t emulator_new_event() { return new CUevent_st; }
-double emulator_event_time(cudaEvent_t event) { return event->milliseconds; }
+double emulator_event_time(cudaEvent_t event) { return *event->milliseconds; }
 
 int emulator_synchronize(cudaStream_t handle) {
     Turn own(turn);
@@ -100,11 +100,21 @@ cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t 
     return submit(stream, [=] { std::memset(memory, value, bytes); }, &emulator_counters.launches);
 }
 
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+    *event = emulator_new_event();
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    delete event;
+    return cudaSuccess;
+}
+
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     Turn own(turn);
-    submit(stream, [=] {
+    submit(stream, [milliseconds = event->milliseconds] {
         const auto now = std::chrono::steady_clock::now().time_since_epoch();
-        event->milliseconds = std::chrono::duration<double, std::milli>(now).count();
+        *milliseconds = std::chrono::duration<double, std::milli>(now).count();
     });
     event->stream = stream;
     event->position = resolve(stream).submitted;

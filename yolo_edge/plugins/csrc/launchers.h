@@ -32,5 +32,5 @@ YOLO_EDGE_API int yolo_edge_launch_graph(cudaGraphExec_t graph, cudaStream_t str
 YOLO_EDGE_API int yolo_edge_destroy_graph(cudaGraphExec_t graph);
 
 // Makes `stream` wait for the work now in `producer`, a stream of some other library.
-YOLO_EDGE_API int yolo_edge_follow_stream(cudaStream_t stream, cudaStream_t producer, cudaEvent_t event);
+YOLO_EDGE_API int yolo_edge_follow_stream(cudaStream_t stream, cudaStream_t producer);
 YOLO_EDGE_API const char* yolo_edge_error_text(int error);

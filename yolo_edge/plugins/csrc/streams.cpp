@@ -25,9 +25,14 @@ int yolo_edge_launch_graph(cudaGraphExec_t graph, cudaStream_t stream) { return 
 
 int yolo_edge_destroy_graph(cudaGraphExec_t graph) { return cudaGraphExecDestroy(graph); }
 
-int yolo_edge_follow_stream(cudaStream_t stream, cudaStream_t producer, cudaEvent_t event) {
-    const cudaError_t error = cudaEventRecord(event, producer);
-    return error ? error : cudaStreamWaitEvent(stream, event, 0);
+int yolo_edge_follow_stream(cudaStream_t stream, cudaStream_t producer) {
+    cudaEvent_t event;
+    cudaError_t error = cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+    if (error) return error;
+    error = cudaEventRecord(event, producer);
+    if (!error) error = cudaStreamWaitEvent(stream, event, 0);
+    cudaEventDestroy(event);  // CUDA keeps it until the wait is over
+    return error;
 }
 
 const char* yolo_edge_error_text(int error) { return cudaGetErrorString(static_cast<cudaError_t>(error)); }
