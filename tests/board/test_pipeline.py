@@ -98,12 +98,18 @@ def test_any_password_reaches_the_camera_and_nothing_else(seed):
     "text",
     [
         "rtsp://camera/user=admin&password=hunter2&channel=1",
+        "https://camera/live?apikey=hunter2",
         "http://camera/video.cgi?user=admin&pwd=hunter2",
         'gst:rtspsrc location=rtsp://camera user-pw="x hunter2" ! decodebin',
     ],
 )
 def test_passwords_outside_the_login_are_hidden_too(text):
     assert "hunter2" not in hide_passwords(text) and "camera" in hide_passwords(text)
+
+
+def test_other_messages_are_left_as_they_are():
+    message = "/data/a.cfg, line 3: expected [section] or key=value; see rtsp://camera:554/main"
+    assert hide_passwords(message) == message
 
 
 def test_mistakes_on_the_command_line_do_not_show_the_password(exported):

@@ -10,7 +10,8 @@ KEY_FRAME_WAIT = 300  # frames; a camera that refreshes gradually sends no key f
 PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 # A password can hold any character, so it runs to the last @. A path keeps only one slash after the scheme.
 _LOGIN = re.compile(r"((?:\w:/+|(?<!\S)/+)[^:/@]*:)(.*)@", re.DOTALL)
-_SECRET_FIELD = re.compile(r"""((?:pass\w*|pwd?|token|secret|key)\s*=\s*)("[^"]*"|'[^']*'|[^&\s]*)""", re.IGNORECASE)
+_SECRET_NAME = r"pass\w*|pwd?|token|secret|(?<=[?&\w])key"
+_SECRET_FIELD = re.compile(rf"""((?:{_SECRET_NAME})\s*=\s*)("[^"]*"|'[^']*'|[^&\s]*)""", re.IGNORECASE)
 
 
 def hide_passwords(text: str) -> str:
