@@ -157,6 +157,12 @@ def test_a_miscompiled_engine_replaces_nothing(emulator, use_tensorrt, engine, t
     assert contents(tmp_path) == before
 
 
+def test_an_fp16_engine_with_shifted_boxes_is_refused_too(emulator, use_tensorrt, engine):
+    use_tensorrt("8.5.2").distort = lambda head: np.roll(head, 1, axis=3)
+    with pytest.raises(YoloEdgeError, match="finds only"):
+        engine(precision="fp16")
+
+
 def test_a_failed_build_gives_tensorrts_reason(emulator, use_tensorrt, engine):
     use_tensorrt("8.2.1").build_error = "Could not find any implementation\nfor node Conv_0"
     with pytest.raises(

@@ -1,6 +1,6 @@
 """Proving on the GPU that a new engine gives the original model's boxes."""
 
-from typing import Dict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,15 @@ from yolo_edge.runtime.frames import as_frame
 from yolo_edge.runtime.model import Model
 from yolo_edge.runtime.postprocess import greedy_nms
 
-# Of a score's logarithm, and of a corner as a share of the box's longer side.
-TOLERANCES: Dict[str, float] = {"fp32": 0.01, "fp16": 0.1, "int8": 0.4}
+
+class Tolerance(NamedTuple):
+    score: float  # of its logarithm
+    corner: float  # as a share of the box's longer side
+
+
+# The test picture's scores are mostly near 0.002, where rounding shows most. Storing each tensor in FP16 moves them
+# by up to 0.1, and GPUs that also accumulate in FP16 by more. In INT8, values that round the other way give up to 0.5.
+TOLERANCES = {"fp32": Tolerance(0.01, 0.01), "fp16": Tolerance(0.25, 0.1), "int8": Tolerance(0.8, 0.25)}
 _REQUIRED_SHARE = 0.9
 
 
@@ -25,7 +32,7 @@ def candidate_settings(conf: float, count: int) -> Settings:
 def check_engine(backend: Backend, model: Model, check: Check, precision: str) -> None:
     frames = [as_frame(check.picture)] * model.batch
     tolerance = TOLERANCES[precision]
-    unsuppressed = candidate_settings(check.rows[:, 4].min() * np.exp(-2 * tolerance), MAX_DETECTIONS)
+    unsuppressed = candidate_settings(check.rows[:, 4].min() * np.exp(-2 * tolerance.score), MAX_DETECTIONS)
     suppressing = unsuppressed._replace(iou=0.45, beta=0.6)
     for candidates, survivors in zip(backend.detect(frames, unsuppressed), backend.detect(frames, suppressing)):
         if candidates.status & NOT_FINITE:
@@ -43,14 +50,16 @@ def _surplus(expected: np.ndarray, rows: np.ndarray) -> bool:
     return bool((rows[:, 4] > expected[-1, 4]).sum() > len(expected))
 
 
-def _matched_share(expected: np.ndarray, rows: np.ndarray, tolerance: float) -> float:
+def _matched_share(expected: np.ndarray, rows: np.ndarray, tolerance: Tolerance) -> float:
     if not len(rows):
         return 0.0
     with np.errstate(all="ignore"):
         errors = np.abs(expected[:, None, :4] - rows[:, :4]).max(axis=2)
         sides = np.maximum((expected[:, 2:4] - expected[:, :2]).max(axis=1, keepdims=True), 8)
-        close = (errors <= tolerance * sides) & (np.abs(np.log(expected[:, 4:5] / rows[:, 4])) <= tolerance)
+        close = (errors <= tolerance.corner * sides) & (
+            np.abs(np.log(expected[:, 4:5] / rows[:, 4])) <= tolerance.score
+        )
     matched = (close & (expected[:, 5:] == rows[:, 5])).any(axis=1)
     # Where scores are nearly equal, a full output may have no room for a box that is right.
-    crowded_out = ~matched & (len(rows) == MAX_DETECTIONS) & (expected[:, 4] <= rows[-1, 4] * np.exp(tolerance))
+    crowded_out = ~matched & (len(rows) == MAX_DETECTIONS) & (expected[:, 4] <= rows[-1, 4] * np.exp(tolerance.score))
     return float(matched.sum() / max((~crowded_out).sum(), 1))
