@@ -16,8 +16,8 @@ def to_half(graph_without_decode: bytes) -> bytes:
     if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
         model = version_converter.convert_version(model, 19)  # the first with FP16 scales
         model.ir_version = 9
-        del model.graph.value_info[:]
     graph = model.graph
+    del graph.value_info[:]  # they would still say FP32
     resize_scales = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
     for tensor in graph.initializer:
         if tensor.data_type == TensorProto.FLOAT and tensor.name not in resize_scales:
