@@ -106,7 +106,15 @@ def test_the_command_stops_cleanly_and_shows_no_password(exported, servers, clip
     server = servers[0].start(clip(1))
     sources = server.url(), server.url(password="wr0ng"), servers[1].url()
     options = "--capture", capture, "--json", "-", "--save", tmp_path / "out", "-v"
-    program = [sys.executable, "-c", "from yolo_edge.cli.detect import main; main()", exported("shapes"), *sources]
+    # A background job inherits an ignored SIGINT, so this gives it the handler that a terminal's job has.
+    start = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    program = [
+        sys.executable,
+        "-c",
+        start + "from yolo_edge.cli.detect import main; main()",
+        exported("shapes"),
+        *sources,
+    ]
     with subprocess.Popen([*program, *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         lines = "".join(process.stdout.readline() for _ in range(10))
         process.send_signal(signal.SIGINT)
