@@ -7,6 +7,9 @@ import numpy as np
 
 from yolo_edge.runtime.cpu_graph import Predictor
 
+# A larger product wakes OpenBLAS's threads, which then spin through the next frame and halve the network's speed.
+_SINGLE_THREADED_WORK = 1 << 18
+
 
 def objectness_floor(conf: float) -> float:
     """A logit safely below every one whose sigmoid exceeds `conf`."""
@@ -39,9 +42,11 @@ def read_lazily(
         anchors, positions = np.divmod(cells, columns.shape[1])
         bounds = anchors.searchsorted(np.arange(len(objectness) + 1)).tolist()
         chosen = columns.take(positions, axis=1).T
-        for kernel, start, end in zip(predictor.kernels, bounds, bounds[1:]):
-            if start < end:
-                np.dot(chosen[start:end], kernel, out=logits[start:end])
+        step = max(_SINGLE_THREADED_WORK // predictor.kernels[0].size, 1)
+        for kernel, first, end in zip(predictor.kernels, bounds, bounds[1:]):
+            for start in range(first, end, step):
+                rows = slice(start, min(start + step, end))
+                np.dot(chosen[rows], kernel, out=logits[rows])
         logits += predictor.biases[anchors]
         logits[:, 4] = objectness.take(cells)
     return cells, logits
