@@ -1,6 +1,5 @@
 """From an export to a checked engine."""
 
-import hashlib
 import logging
 from pathlib import Path
 from typing import Optional, Tuple
@@ -52,8 +51,9 @@ def build_engine(
     if plan is None:
         plan = checked_plan(tensorrt, gpu, content, described, recipe)
     gpu_name, architecture = (None, None) if gpu is None else (gpu.name, gpu.architecture)
-    digest = hashlib.sha256(content).hexdigest()
-    engine = Engine(precision, tensorrt.library, tensorrt.version, gpu_name, architecture, has_plugin, note, digest)
+    engine = Engine(
+        precision, tensorrt.library, tensorrt.version, gpu_name, architecture, has_plugin, note, described.sha256
+    )
     description.save(path, plan, described._replace(engine=engine))
     return path
 

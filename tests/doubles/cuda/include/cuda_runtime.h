@@ -112,7 +112,3 @@ inline unsigned __shfl_up_sync(unsigned mask, unsigned value, unsigned distance)
     const unsigned lane = threadIdx.x % 32;
     return values[lane >= distance ? lane - distance : lane];
 }
-
-inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, unsigned bits) {
-    return emulator::exchange(mask, value)[threadIdx.x % 32 ^ bits];
-}
