@@ -12,7 +12,7 @@ from yolo_edge.runtime.cuda import Gpu
 from yolo_edge.runtime.frames import as_frame
 from yolo_edge.runtime.geometry import Placement
 from yolo_edge.runtime.model import RESIZE_FILLS
-from yolo_edge.runtime.preprocess import Preprocessor
+from yolo_edge.runtime.preprocess import PackedPreprocessor, Preprocessor
 from yolo_edge.runtime.staging import FrameTable, Uploader
 
 ONE_LEVEL = 1.001 / 255
@@ -50,8 +50,15 @@ def preprocess_on_gpu(model, pictures, on_device=False):
         return out.host.view(np.float32).reshape(shape).copy()
 
 
-@pytest.fixture(params=["host", "device", "numpy"])
+def preprocess_packed(model, pictures):
+    tensor = PackedPreprocessor(model)([as_frame(picture) for picture in pictures])
+    return tensor.reshape(len(pictures), model.height, model.width, -1)[..., ::-1].transpose(0, 3, 1, 2) / 255
+
+
+@pytest.fixture(params=["host", "device", "numpy", "packed"])
 def preprocess(request):
+    if request.param == "packed":
+        return preprocess_packed
     if request.param == "numpy":
         return lambda model, pictures: Preprocessor(model)([as_frame(picture) for picture in pictures])
     request.getfixturevalue("cuda")

@@ -91,7 +91,7 @@ def verify_export(content: bytes, model: Model, images: np.ndarray, heads: Seque
     tolerance, cells = _TOLERANCE * max(np.abs(logits).max() / _TRAINED_RANGE, 1), cell_table(model)
     with np.errstate(all="ignore"):
         for predicted, rows in zip(actual, logits):
-            centres, sizes = decode_boxes(rows, cells)
+            centres, sizes = (part.T for part in decode_boxes(rows[:, :4].T, cells.T))
             agreement = {
                 "box centres": np.allclose(predicted[:, :2] / cells[:, 2:4], centres / cells[:, 2:4], 0, tolerance),
                 "box sizes": np.allclose(predicted[:, 2:4], sizes, tolerance, 0.01),

@@ -10,7 +10,7 @@ from yolo_edge.runtime.backend import Backend
 from yolo_edge.runtime.description import Check
 from yolo_edge.runtime.frames import as_frame
 from yolo_edge.runtime.model import Model
-from yolo_edge.runtime.postprocess import greedy_nms
+from yolo_edge.runtime.nms import greedy_nms
 
 
 class Tolerance(NamedTuple):

@@ -1,52 +1,71 @@
-"""Reading from a head only the cells whose objectness can pass the threshold."""
+"""Reading from the heads only the cells whose objectness can pass the threshold.
+
+A reader takes one picture's outputs. It gives the numbers of those cells, and a row of logits for each.
+"""
 
 import math
-from typing import Tuple
+from typing import List, Sequence, Tuple
 
 import numpy as np
 
-from yolo_edge.runtime.cpu_graph import Predictor
+from yolo_edge.runtime.cpu_graph.objectness import Predictor
+from yolo_edge.runtime.model import BOX_CHANNELS, Model
 
 # A larger product wakes OpenBLAS's threads, which then spin through the next frame and halve the network's speed.
 _SINGLE_THREADED_WORK = 1 << 18
 
 
-def objectness_floor(conf: float) -> float:
-    """A logit safely below every one whose sigmoid exceeds `conf`."""
-    conf = min(max(conf, 1e-45), 0.999)
-    return math.log(conf / (1 - conf)) - 0.01
-
-
-def _worth_reading(objectness: np.ndarray, floor: float) -> np.ndarray:
+def _worth_reading(objectness: np.ndarray, conf: float) -> np.ndarray:
     """Flat indices of the cells that may pass, and of those whose NaN or infinity must be reported."""
+    conf = min(max(conf, 1e-45), 0.999)
+    floor = math.log(conf / (1 - conf)) - 0.01  # safely below every logit whose sigmoid exceeds conf
     values = objectness.ravel()
     return ((values > floor) | ~np.isfinite(values)).nonzero()[0]
 
 
-def read_whole(head: np.ndarray, channels: int, floor: float) -> Tuple[np.ndarray, np.ndarray]:
-    """The numbers of those cells, and a row of logits for each."""
-    planes = head.reshape(-1, channels, head.shape[-2] * head.shape[-1])
-    cells = _worth_reading(planes[:, 4], floor)
-    anchors, positions = np.divmod(cells, planes.shape[2])
-    return cells, planes[anchors, :, positions]
+class WholeHeads:
+    """For outputs that hold every logit."""
+
+    def __init__(self, model: Model) -> None:
+        self._channels = BOX_CHANNELS + len(model.class_ids)
+
+    def __call__(self, heads: Sequence[np.ndarray], conf: float) -> Tuple[np.ndarray, np.ndarray]:
+        cells, logits, first_cell = [], [], 0
+        for head in heads:
+            planes = head.reshape(-1, self._channels, head.shape[-2] * head.shape[-1])
+            chosen = _worth_reading(planes[:, 4], conf)
+            anchors, positions = np.divmod(chosen, planes.shape[2])
+            cells.append(chosen + first_cell)
+            logits.append(planes[anchors, :, positions])
+            first_cell += planes[:, 4].size
+        return np.concatenate(cells), np.concatenate(logits).astype(np.float32, copy=False)
 
 
-def read_lazily(
-    objectness: np.ndarray, features: np.ndarray, predictor: Predictor, floor: float
-) -> Tuple[np.ndarray, np.ndarray]:
-    """The same, computing the logits that the graph left out."""
-    cells = _worth_reading(objectness, floor)
-    logits = np.empty((len(cells), predictor.biases.shape[1]), np.float32)
-    if len(cells):
-        columns = features.reshape(len(features), -1)
-        anchors, positions = np.divmod(cells, columns.shape[1])
-        bounds = anchors.searchsorted(np.arange(len(objectness) + 1)).tolist()
-        chosen = columns.take(positions, axis=1).T
-        step = max(_SINGLE_THREADED_WORK // predictor.kernels[0].size, 1)
-        for kernel, first, end in zip(predictor.kernels, bounds, bounds[1:]):
-            for start in range(first, end, step):
-                rows = slice(start, min(start + step, end))
-                np.dot(chosen[rows], kernel, out=logits[rows])
-        logits += predictor.biases[anchors]
-        logits[:, 4] = objectness.take(cells)
-    return cells, logits
+class LazyHeads:
+    """For the outputs of `keep_only_objectness`. Computes the logits that the graph left out."""
+
+    def __init__(self, model: Model, predictors: Sequence[Predictor]) -> None:
+        self._planes: List[Tuple[int, np.ndarray, int]] = []  # for each anchor: its head, kernel, and rows a product
+        positions = []
+        for number, (head, predictor) in enumerate(zip(model.heads, predictors)):
+            for kernel in predictor.kernels:
+                self._planes.append((number, kernel, max(_SINGLE_THREADED_WORK // kernel.size, 1)))
+                positions.append(np.arange(np.prod(model.grid(head))))
+        self._positions = np.concatenate(positions)
+        self._starts = np.cumsum([0, *map(len, positions)])
+        self._biases = np.concatenate([predictor.biases for predictor in predictors])
+
+    def __call__(self, outputs: Sequence[np.ndarray], conf: float) -> Tuple[np.ndarray, np.ndarray]:
+        objectness, *features = outputs
+        cells = _worth_reading(objectness, conf)
+        logits = np.empty((len(cells), self._biases.shape[1]), np.float32)
+        if len(cells):
+            positions, bounds = self._positions[cells], cells.searchsorted(self._starts)
+            rows = [grid.reshape(-1, grid.shape[2]) for grid in features]
+            for (head, kernel, step), first, end in zip(self._planes, bounds.tolist(), bounds[1:].tolist()):
+                for start in range(first, end, step):
+                    part = slice(start, min(start + step, end))
+                    rows[head].take(positions[part], 0).dot(kernel, logits[part])
+            logits += self._biases.repeat(bounds[1:] - bounds[:-1], 0)
+            logits[:, 4] = objectness[cells]
+        return cells, logits

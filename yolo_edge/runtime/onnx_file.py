@@ -18,6 +18,7 @@ _SCHEMA = {
     "Graph": {
         "node": (1, "Node*"),
         "initializer": (5, "Tensor*"),
+        "input": (11, "Value*"),
         "output": (12, "Value*"),
         "value_info": (13, "Value*"),
     },
@@ -28,9 +29,13 @@ _SCHEMA = {
         "op_type": (4, "string"),
         "attribute": (5, "Attribute*"),
     },
-    "Attribute": {"name": (1, "string"), "i": (3, "int64"), "ints": (8, "int64*")},
+    "Attribute": {"name": (1, "string"), "i": (3, "int64"), "ints": (8, "int64*"), "type": (20, "int32")},
     "Tensor": {"dims": (1, "int64*"), "data_type": (2, "int32"), "name": (8, "string"), "raw_data": (9, "bytes")},
-    "Value": {"name": (1, "string")},
+    "Value": {"name": (1, "string"), "type": (2, "Type")},
+    "Type": {"tensor_type": (1, "TensorType")},
+    "TensorType": {"shape": (2, "Shape")},
+    "Shape": {"dim": (1, "Dimension*")},
+    "Dimension": {"dim_value": (1, "int64")},
 }
 
 

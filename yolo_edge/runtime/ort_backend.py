@@ -8,13 +8,13 @@ import onnxruntime
 
 from yolo_edge.plugins.structs import Settings
 from yolo_edge.runtime.backend import Backend
-from yolo_edge.runtime.cpu_graph import CpuGraph
+from yolo_edge.runtime.cpu_graph import Ends, rewrite_for_cpu
 from yolo_edge.runtime.detections import Found
 from yolo_edge.runtime.frames import Frame
 from yolo_edge.runtime.model import INPUT_NAME, Model
 from yolo_edge.runtime.onnx_file import without_decode
 from yolo_edge.runtime.postprocess import Postprocessor
-from yolo_edge.runtime.preprocess import Preprocessor
+from yolo_edge.runtime.preprocess import PackedPreprocessor, Preprocessor
 
 _CPU = "CPUExecutionProvider"
 
@@ -36,13 +36,12 @@ def open_session(graph: bytes) -> Any:
 class OrtBackend(Backend):
     def __init__(self, content: bytes, model: Model) -> None:
         self._batch = model.batch
-        network, predictors = without_decode(content, model), []
-        if _providers() == [_CPU]:
-            graph = CpuGraph(network.graph)
-            graph.separate_siblings()
-            predictors = graph.keep_only_objectness(model)
+        network = without_decode(content, model)
+        ends = rewrite_for_cpu(network.graph, model) if _providers() == [_CPU] else Ends()
         self._session = open_session(network.SerializeToString())
-        self._preprocess, self._postprocess = Preprocessor(model), Postprocessor(model, predictors)
+        self._outputs = [output.name for output in network.graph.output]
+        self._preprocess = PackedPreprocessor(model) if ends.packed else Preprocessor(model)
+        self._postprocess = Postprocessor(model, ends.predictors)
         device = self._session.get_providers()[0].replace("ExecutionProvider", "")
         self.name = f"ONNX Runtime {onnxruntime.__version__} ({device})"
 
@@ -66,7 +65,7 @@ class OrtBackend(Backend):
         self._session = None
 
     def _network(self, tensor: np.ndarray) -> List[np.ndarray]:
-        return self._session.run(None, {INPUT_NAME: tensor})
+        return self._session.run(self._outputs, {INPUT_NAME: tensor})
 
     def _boxes(self, outputs: List[np.ndarray], settings: Settings) -> List[Found]:
         return [self._postprocess(heads, settings) for heads in zip(*outputs)]

@@ -11,35 +11,52 @@ from yolo_edge.runtime.frames import DevicePlane, Frame
 from yolo_edge.runtime.geometry import Placement, place
 from yolo_edge.runtime.model import RESIZE_FILLS, Model
 
+_CONVERSIONS = {
+    (1, 3): cv2.COLOR_GRAY2BGR,
+    (4, 3): cv2.COLOR_BGRA2BGR,
+    (3, 1): cv2.COLOR_BGR2GRAY,
+    (4, 1): cv2.COLOR_BGRA2GRAY,
+}
+
 
 class Preprocessor:
+    """Gives what an export takes: [batch, channels, height, width], RGB from 0 to 1."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self._tensor = np.empty((model.batch, model.channels, model.height, model.width), np.float32)
+        self._fill = RESIZE_FILLS[model.resize]
         self._padded_for: List[Optional[Placement]] = [None] * model.batch
 
     def __call__(self, frames: Sequence[Frame]) -> np.ndarray:
         """The input for up to a batch of frames. The next call overwrites it."""
+        model = self._model
         for slot, frame in enumerate(frames):
-            self._fill(slot, frame)
+            spot = place(model.resize, (model.width, model.height), frame.size)
+            if spot is not self._padded_for[slot]:
+                self._tensor[slot], self._padded_for[slot] = self._fill, spot
+            resized = _resize(_host_pixels(frame), spot.width, spot.height)
+            conversion = _CONVERSIONS.get((resized.shape[2] if resized.ndim == 3 else 1, model.channels))
+            rows = self._tensor[slot, :, spot.top : spot.top + spot.height]
+            self._write(resized if conversion is None else cv2.cvtColor(resized, conversion), rows, spot)
         return self._tensor[: len(frames)]
 
-    def _fill(self, slot: int, frame: Frame) -> None:
-        model = self._model
-        spot = place(model.resize, (model.width, model.height), frame.size)
-        if spot is not self._padded_for[slot]:
-            self._tensor[slot] = RESIZE_FILLS[model.resize]
-            self._padded_for[slot] = spot
-        resized = _resize(_packed_pixels(frame), spot.width, spot.height)
-        if resized.ndim == 2:
-            planes: Sequence[np.ndarray] = [resized] * model.channels
-        elif model.channels == 1:
-            planes = [cv2.cvtColor(resized, cv2.COLOR_BGR2GRAY)]
-        else:
-            planes = cv2.split(resized)[2::-1]
-        window = self._tensor[slot, :, spot.top : spot.top + spot.height, spot.left : spot.left + spot.width]
-        for plane, out in zip(planes, window):
+    def _write(self, pixels: np.ndarray, rows: np.ndarray, spot: Placement) -> None:
+        for plane, out in zip(cv2.split(pixels)[::-1], rows[:, :, spot.left : spot.left + spot.width]):
             cv2.addWeighted(plane, 1 / 255, plane, 0, 0, out, cv2.CV_32F)  # OpenCV's convertTo, which Python lacks
+
+
+class PackedPreprocessor(Preprocessor):
+    """Gives what a graph takes after `read_packed_pixels`."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._tensor = self._tensor.reshape(model.batch, 1, model.height, -1)
+        self._fill *= 255
+
+    def _write(self, pixels: np.ndarray, rows: np.ndarray, spot: Placement) -> None:
+        channels = self._model.channels
+        rows[0, :, spot.left * channels : (spot.left + spot.width) * channels] = pixels.reshape(spot.height, -1)
 
 
 def _resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -51,7 +68,7 @@ def _resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
 
 
-def _packed_pixels(frame: Frame) -> np.ndarray:
+def _host_pixels(frame: Frame) -> np.ndarray:
     if isinstance(frame.pixels, DevicePlane):
         raise YoloEdgeError("frames in device memory need a .trt engine; copy the frame to a NumPy array")
     if frame.format != NV12:

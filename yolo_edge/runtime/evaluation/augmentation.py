@@ -6,7 +6,7 @@ from yolo_edge.plugins.structs import Settings
 from yolo_edge.runtime.detections import Detections
 from yolo_edge.runtime.detector import Detector
 from yolo_edge.runtime.geometry import place
-from yolo_edge.runtime.postprocess import greedy_nms
+from yolo_edge.runtime.nms import greedy_nms
 
 VIEWS = ((1.0, False), (0.83, True), (0.67, False))  # scale, and whether mirrored
 _FILL = 114
