@@ -38,8 +38,9 @@ class OrtBackend(Backend):
         self._batch = model.batch
         network = without_decode(content, model)
         ends = rewrite_for_cpu(network.graph, model) if _providers() == [_CPU] else Ends()
-        self._session = open_session(network.SerializeToString())
-        self._outputs = [output.name for output in network.graph.output]
+        self._outputs, rewritten = [output.name for output in network.graph.output], network.SerializeToString()
+        del network  # a copy of the weights, which would add to the peak as ONNX Runtime makes its own
+        self._session = open_session(rewritten)
         self._preprocess = PackedPreprocessor(model) if ends.packed else Preprocessor(model)
         self._postprocess = Postprocessor(model, ends.predictors)
         device = self._session.get_providers()[0].replace("ExecutionProvider", "")
