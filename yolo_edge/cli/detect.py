@@ -11,6 +11,7 @@ from typing import Any, Dict, Optional, Sequence
 from yolo_edge import Detector, Pipeline, Result, YoloEdgeError
 from yolo_edge.cli import common
 from yolo_edge.runtime.description import description_path
+from yolo_edge.runtime.streams.addresses import CAPTURES
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add("--json", metavar="FILE", help="write a line of JSON a frame; - is standard output")
     add("--save", type=Path, metavar="PATH", help="draw the boxes, into a file or a folder")
     add("--show", action="store_true", help="draw the boxes in a window; q stops")
-    add("--capture", choices=["auto", "gstreamer", "opencv"], default="auto", help="what reads cameras and videos")
+    add("--capture", choices=CAPTURES, default="auto", help="what reads cameras and videos")
     add("--timeout", type=float, default=5, metavar="S", help="without a frame, until a camera is offline (default: 5)")
     common.add_detector_options(parser, conf=0.25)
     common.run(parser, _detect, argv)

@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 
 from yolo_edge.errors import YoloEdgeError
 
+CAPTURES = ("auto", "gstreamer", "opencv")
 KEY_FRAME_WAIT = 300  # frames; a camera that refreshes gradually sends no key frame
 PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 # A password can hold any character, so it runs to the last @. A path keeps only one slash after the scheme.

@@ -14,12 +14,11 @@ from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import PathLike
 from yolo_edge.runtime.sources import Shots, Source, find_sources, usable_rate, video_frames
 from yolo_edge.runtime.streams import gstreamer, opencv
-from yolo_edge.runtime.streams.addresses import Address, hide_passwords, parse_live
+from yolo_edge.runtime.streams.addresses import CAPTURES, Address, hide_passwords, parse_live
 from yolo_edge.runtime.streams.feeds import Feed, FileFeed, LiveFeed
 
 log = logging.getLogger(__name__)
 
-CAPTURES = ("auto", "gstreamer", "opencv")
 _MAX_VIDEO_THREADS = 16
 
 
