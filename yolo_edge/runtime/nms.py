@@ -38,7 +38,9 @@ def _survivors(chunk: np.ndarray, settings: Settings) -> np.ndarray:
 
 
 def _all_but(indices: np.ndarray, count: int) -> np.ndarray:
-    return np.bincount(indices, minlength=count or 1)[:count] == 0
+    mask = np.ones(count, bool)
+    mask[indices] = False
+    return mask
 
 
 def _conflicts(better: np.ndarray, worse: np.ndarray, settings: Settings) -> Tuple[np.ndarray, np.ndarray]:

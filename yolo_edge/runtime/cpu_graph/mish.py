@@ -1,4 +1,4 @@
-"""Mish without Softplus, which ONNX Runtime computes one value at a time, at six times the cost of the convolutions."""
+"""Mish without Softplus, which ONNX Runtime computes so slowly that it can cost more than all the convolutions."""
 
 import numpy as np
 
