@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor, manual_seed, nn
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
@@ -54,6 +54,7 @@ def main(weights: str, picture: str) -> None:
     for label, frame in (("empty scene", np.zeros_like(crowd)), ("crowd", crowd)):
         api(f"{label} at conf 0.001", "model.onnx", frame, conf=0.001, multi_label=True)
     for classes in (1, 1000):
+        manual_seed(0)
         module = ManyClasses(3, 5 + classes, 1)
         module.weight.data[4], module.bias.data[4] = 8, -22  # only the brightest cells pass
         names = list(map(str, range(classes)))
