@@ -12,7 +12,7 @@ from torch.nn import functional
 from tests.workstation.models import heads_of, randomize, run_graph
 from yolo_edge.export import HeadSpec, export_module
 from yolo_edge.runtime import description
-from yolo_edge.runtime.cpu_graph import rewrite_for_cpu
+from yolo_edge.runtime.cpu_graph import rewrite_for_cpu, winograd
 from yolo_edge.runtime.frames import as_frame
 from yolo_edge.runtime.heads import LazyHeads, WholeHeads
 from yolo_edge.runtime.onnx_file import without_decode
@@ -40,7 +40,7 @@ def rewritten(tmp_path):
         options = {"heads": specs, "names": "ab", "size": (WIDTH, HEIGHT), "channels": channels, "batch": 2}
         export = export_module(randomize(Network(function, layers)), tmp_path / "model.onnx", **options)
         content, (model, *_) = description.load(export)
-        network = without_decode(content, model)
+        network = without_decode(content, model, keep_shapes=True)
         ends = rewrite_for_cpu(network.graph, model)
 
         random = np.random.default_rng(0)
@@ -189,3 +189,49 @@ def test_a_head_that_does_not_end_in_a_pointwise_convolution_is_computed_whole(r
         return [a(features := stem(x).relu()), b(features)]
 
     assert not rewritten(block, nn.Conv2d(3, 8, 3, padding=1), pointwise(8), other, strides=[1, 1])[0].predictors
+
+
+@pytest.fixture
+def pairs_rows(rewritten, monkeypatch):
+    """Whether a convolution between a stem and a head is rewritten. The stem's stride sets its input's size."""
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+
+    def check(conv, stride=(1, 1)):
+        layers = nn.Conv2d(3, conv.in_channels, stride, stride), conv, pointwise(conv.out_channels)
+        strides = [(stride[1] * conv.stride[1], stride[0] * conv.stride[0])]
+        return rewritten(lambda x, a, b, head: [head(b(a(x).relu()).relu())], *layers, strides=strides)[1]["Sub"] == 1
+
+    return check
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_wide_3x3_convolution_pairs_its_rows(pairs_rows, seed):
+    random = np.random.default_rng(seed)
+    stride = (1, 2, 3, 4, 6, 12)[seed], int(random.choice([1, 3, 8, 24]))
+    assert pairs_rows(nn.Conv2d(*random.integers(128, 150, 2).tolist(), 3, padding=1, bias=bool(seed % 2)), stride)
+
+
+@pytest.mark.parametrize(
+    "conv, stride",
+    [
+        (nn.Conv2d(128, 128, 3, padding=1), (8, 4)),
+        (nn.Conv2d(128, 64, 3, padding=1), (4, 4)),
+        (nn.Conv2d(128, 128, 3, 2, 1), (2, 2)),
+        (nn.Conv2d(128, 128, 3, padding=2, dilation=2), (4, 4)),
+        (nn.Conv2d(256, 256, 3, padding=1, groups=2), (4, 4)),
+        (nn.Conv2d(128, 128, 3, padding=1, padding_mode="reflect"), (4, 4)),
+    ],
+    ids=["odd rows", "narrow", "stride", "dilation", "groups", "padded already"],
+)
+def test_other_convolutions_keep_their_rows(pairs_rows, conv, stride):
+    assert not pairs_rows(conv, stride)
+
+
+def test_rows_are_not_paired_on_arm(pairs_rows, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    assert not pairs_rows(nn.Conv2d(128, 128, 3, padding=1))
+
+
+def test_rows_are_not_paired_where_the_graph_could_outgrow_protobuf(pairs_rows, monkeypatch):
+    monkeypatch.setattr(winograd, "_MAX_WEIGHTS", 128 * 128 * 9)
+    assert not pairs_rows(nn.Conv2d(128, 128, 3, padding=1))

@@ -61,7 +61,7 @@ def remove_where(entries: Any, unwanted: Callable[[Any], bool]) -> None:
             del entries[index]
 
 
-def without_decode(content: bytes, model: Model) -> Any:
+def without_decode(content: bytes, model: Model, keep_shapes: bool = False) -> Any:
     """An export, as a protobuf message, whose outputs are the raw heads.
 
     The graph's decode is for other consumers. It works on every cell, where both backends decode only
@@ -74,5 +74,6 @@ def without_decode(content: bytes, model: Model) -> Any:
     values = {value.name: value for value in graph.value_info}
     del graph.output[:]
     graph.output.extend([values[head.tensor] for head in model.heads])
-    del graph.value_info[:]
+    if not keep_shapes:
+        del graph.value_info[:]
     return message

@@ -36,7 +36,7 @@ def open_session(graph: bytes) -> Any:
 class OrtBackend(Backend):
     def __init__(self, content: bytes, model: Model) -> None:
         self._batch = model.batch
-        network = without_decode(content, model)
+        network = without_decode(content, model, keep_shapes=True)
         ends = rewrite_for_cpu(network.graph, model) if _providers() == [_CPU] else Ends()
         self._outputs, rewritten = [output.name for output in network.graph.output], network.SerializeToString()
         del network  # a copy of the weights, which would add to the peak as ONNX Runtime makes its own

@@ -8,9 +8,10 @@ import numpy as np
 
 from yolo_edge.runtime.onnx_file import remove_where
 
-Operand = Union[str, np.ndarray]  # a tensor's name, or a new constant
+Operand = Union[str, np.ndarray, List[int]]  # a tensor's name, or a new constant
 
 _FLOAT, _INT64 = 1, 7  # tensor types
+_DTYPES = {_FLOAT: "<f4", _INT64: "<i8"}
 _INT, _INTS = 2, 7  # attribute types
 
 
@@ -19,6 +20,8 @@ class Editor:
 
     def __init__(self, graph: Any) -> None:
         self.graph = graph
+        self.shapes = {v.name: [d.dim_value for d in v.type.tensor_type.shape.dim] for v in graph.value_info}
+        del graph.value_info[:]
         self._names = map("cpu/{}".format, itertools.count())
         self._index()
 
@@ -39,7 +42,7 @@ class Editor:
         tensor = self._constants.get(name)
         if tensor is None or not tensor.HasField("raw_data"):
             return None
-        return np.frombuffer(tensor.raw_data, {_FLOAT: "<f4", _INT64: "<i8"}[tensor.data_type]).reshape([*tensor.dims])
+        return np.frombuffer(tensor.raw_data, _DTYPES[tensor.data_type]).reshape([*tensor.dims])
 
     def weights(self, conv: Any) -> List[np.ndarray]:
         """A convolution's kernel and any bias, or nothing if they are not constants."""
@@ -91,10 +94,11 @@ class Editor:
         self._makers[node.name] = node
         return node.name
 
-    def _constant(self, values: np.ndarray) -> str:
-        name = next(self._names)
+    def _constant(self, operand: Union[np.ndarray, List[int]]) -> str:
+        name, data_type = next(self._names), _INT64 if isinstance(operand, list) else _FLOAT
+        values = np.asarray(operand, _DTYPES[data_type])
         self._constants[name] = self.graph.initializer.add(
-            name=name, dims=values.shape, data_type=_FLOAT, raw_data=values.astype("<f4", copy=False).tobytes()
+            name=name, dims=values.shape, data_type=data_type, raw_data=values.tobytes()
         )
         return name
 

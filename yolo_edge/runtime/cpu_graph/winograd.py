@@ -1,0 +1,45 @@
+"""Wide 3x3 convolutions by Winograd's F(2, 3) down the rows: four products give two rows, where six are usual."""
+
+import platform
+from typing import Any
+
+import numpy as np
+
+from yolo_edge.runtime.cpu_graph.editing import Editor, attribute
+
+# For each of the four products: how to mix four rows of the input, and the three rows of the kernel.
+_INPUT_MIXES = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, -1, 0, 1]], np.float32)
+_KERNEL_MIXES = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
+
+_MIN_CHANNELS = 128  # below this, the mixing costs more than it saves
+_MAX_WEIGHTS = 1 << 28  # kernels grow by a third, and a graph ends at 2 GiB
+
+
+def pair_rows(editor: Editor) -> None:
+    if platform.machine() != "x86_64":  # the mixing is cheap only in the blocked layout that ONNX Runtime uses there
+        return
+    if sum(np.prod([*tensor.dims]) for tensor in editor.graph.initializer) > _MAX_WEIGHTS:
+        return
+    for conv in filter(_is_plain_3x3, editor.nodes("Conv")):
+        weights, shape = editor.weights(conv), editor.shapes.get(conv.input[0])
+        if weights and shape and min(weights[0].shape[:2]) >= _MIN_CHANNELS and shape[2] % 2 == 0:
+            editor.substitute(conv.output[0], _convolve(editor, conv.input[0], shape[3], *weights))
+
+
+def _is_plain_3x3(conv: Any) -> bool:
+    ones = attribute(conv, "pads", [0]) + attribute(conv, "strides") + attribute(conv, "dilations")
+    return attribute(conv, "kernel_shape") == [3, 3] and set(ones + attribute(conv, "group")) == {1}
+
+
+def _convolve(editor: Editor, source: str, width: int, kernel: np.ndarray, *bias: np.ndarray) -> str:
+    channels = kernel.shape[1]
+
+    def product(index: int, *offset: np.ndarray) -> str:
+        mix = np.tile(_INPUT_MIXES[index, :, None], (channels, 1, 1, 1))
+        rows = editor.add("Conv", source, mix, group=channels, strides=[2, 1], pads=[1, 0, 1, 0])
+        return editor.add("Conv", rows, np.matmul(_KERNEL_MIXES[index, None], kernel), *offset, pads=[0, 1, 0, 1])
+
+    first, second, third, fourth = product(0), product(1, *bias), product(2), product(3)  # both rows add `second`
+    even = editor.add("Add", first, editor.add("Add", second, third))
+    odd = editor.add("Sub", editor.add("Add", fourth, second), third)
+    return editor.add("Reshape", editor.add("Concat", even, odd, axis=3), [0, 0, -1, width])
