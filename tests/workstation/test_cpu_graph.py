@@ -196,7 +196,8 @@ def pairs_rows(rewritten, monkeypatch):
     """Whether a convolution between a stem and a head is rewritten. The stem's stride sets its input's size."""
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
 
-    def check(conv, stride=(1, 1)):
+    def check(conv, stride=(1, 1), min_pixels=1):
+        monkeypatch.setattr(winograd, "_MIN_PIXELS", min_pixels)
         layers = nn.Conv2d(3, conv.in_channels, stride, stride), conv, pointwise(conv.out_channels)
         strides = [(stride[1] * conv.stride[1], stride[0] * conv.stride[0])]
         return rewritten(lambda x, a, b, head: [head(b(a(x).relu()).relu())], *layers, strides=strides)[1]["Sub"] == 1
@@ -225,6 +226,11 @@ def test_a_wide_3x3_convolution_pairs_its_rows(pairs_rows, seed):
 )
 def test_other_convolutions_keep_their_rows(pairs_rows, conv, stride):
     assert not pairs_rows(conv, stride)
+
+
+@pytest.mark.parametrize("stride, paired", [((1, 2), True), ((2, 2), False)])
+def test_only_a_large_picture_pairs_its_rows(pairs_rows, stride, paired):
+    assert pairs_rows(nn.Conv2d(128, 128, 3, padding=1), stride, winograd._MIN_PIXELS) == paired
 
 
 def test_rows_are_not_paired_on_arm(pairs_rows, monkeypatch):

@@ -11,7 +11,7 @@ from yolo_edge.runtime.cpu_graph.editing import Editor, attribute
 _INPUT_MIXES = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, -1, 0, 1]], np.float32)
 _KERNEL_MIXES = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
 
-_MIN_CHANNELS = 128  # below this, the mixing costs more than it saves
+_MIN_CHANNELS, _MIN_PIXELS = 128, 512  # below either, the mixing costs more than it saves
 _MAX_WEIGHTS = 1 << 28  # kernels grow by a third, and a graph ends at 2 GiB
 
 
@@ -21,9 +21,9 @@ def pair_rows(editor: Editor) -> None:
     if sum(np.prod([*tensor.dims]) for tensor in editor.graph.initializer) > _MAX_WEIGHTS:
         return
     for conv in filter(_is_plain_3x3, editor.nodes("Conv")):
-        weights, shape = editor.weights(conv), editor.shapes.get(conv.input[0])
-        if weights and shape and min(weights[0].shape[:2]) >= _MIN_CHANNELS and shape[2] % 2 == 0:
-            editor.substitute(conv.output[0], _convolve(editor, conv.input[0], shape[3], *weights))
+        weights, (*_, height, width) = editor.weights(conv), editor.shapes.get(conv.input[0]) or (0, 0)
+        if weights and min(weights[0].shape[:2]) >= _MIN_CHANNELS and height * width >= _MIN_PIXELS and height % 2 == 0:
+            editor.substitute(conv.output[0], _convolve(editor, conv.input[0], width, *weights))
 
 
 def _is_plain_3x3(conv: Any) -> bool:
