@@ -7,7 +7,7 @@ from typing import Any, List
 
 import numpy as np
 
-from yolo_edge.runtime.cpu_graph.editing import Editor, attribute, is_pointwise
+from yolo_edge.runtime.cpu_graph.editing import Editor, attribute, is_plain_conv
 
 # Broadcasting could widen a result. The widths would then not add up to the kernel's, and the Concat stays.
 _AS_WIDE_AS_FIRST_INPUT = ("Add", "Div", "LeakyRelu", "MaxPool", "Mul", "Relu", "Resize")
@@ -26,7 +26,7 @@ def dissolve_concats(editor: Editor) -> None:
 
 def _gains(editor: Editor, reader: Any) -> bool:
     """ONNX Runtime fuses LeakyRelu into a convolution but not into a sum, and that fusion is worth more."""
-    return is_pointwise(reader) and all(node.op_type != "LeakyRelu" for node in editor.readers(reader.output[0]))
+    return is_plain_conv(reader, 1) and all(node.op_type != "LeakyRelu" for node in editor.readers(reader.output[0]))
 
 
 def _sum_of_parts(editor: Editor, parts: List[str], widths: List[int], kernel: np.ndarray, *bias: np.ndarray) -> str:

@@ -108,6 +108,8 @@ def attribute(node: Any, name: str, default: Sequence[int] = ()) -> List[int]:
     return list(next((a.ints or [a.i] for a in node.attribute if a.name == name), default))
 
 
-def is_pointwise(node: Any) -> bool:
-    sizes = attribute(node, "kernel_shape", [0]) + attribute(node, "strides") + attribute(node, "group")
-    return node.op_type == "Conv" and set(sizes) == {1} and not any(attribute(node, "pads"))
+def is_plain_conv(node: Any, side: int) -> bool:
+    """A square convolution of all channels, with no stride or gaps, padded so that the size stays."""
+    steps = attribute(node, "strides") + attribute(node, "group") + (attribute(node, "dilations") if side > 1 else [])
+    square = node.op_type == "Conv" and attribute(node, "kernel_shape") == [side, side]
+    return square and set(steps) <= {1} and set(attribute(node, "pads", [0])) == {side // 2}

@@ -4,7 +4,7 @@ from typing import List, NamedTuple
 
 import numpy as np
 
-from yolo_edge.runtime.cpu_graph.editing import Editor, is_pointwise
+from yolo_edge.runtime.cpu_graph.editing import Editor, is_plain_conv
 from yolo_edge.runtime.model import BOX_CHANNELS, Model
 
 
@@ -21,7 +21,7 @@ def keep_only_objectness(editor: Editor, model: Model) -> List[Predictor]:
     Unless every head ends in a plain 1x1 convolution, the graph stays as it is and there are no predictors.
     """
     convs = [editor.maker(head.tensor) for head in model.heads]
-    if not all(is_pointwise(conv) and editor.weights(conv) for conv in convs):
+    if not all(is_plain_conv(conv, 1) and editor.weights(conv) for conv in convs):
         return []
     channels = BOX_CHANNELS + len(model.class_ids)
     predictors, planes, features = [], [], []

@@ -1,11 +1,10 @@
 """Wide 3x3 convolutions by Winograd's F(2, 3) down the rows: four products give two rows, where six are usual."""
 
 import platform
-from typing import Any
 
 import numpy as np
 
-from yolo_edge.runtime.cpu_graph.editing import Editor, attribute
+from yolo_edge.runtime.cpu_graph.editing import Editor, is_plain_conv
 
 # For each of the four products: how to mix four rows of the input, and the three rows of the kernel.
 _INPUT_MIXES = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, -1, 0, 1]], np.float32)
@@ -20,15 +19,13 @@ def pair_rows(editor: Editor) -> None:
         return
     if sum(np.prod([*tensor.dims]) for tensor in editor.graph.initializer) > _MAX_WEIGHTS:
         return
-    for conv in filter(_is_plain_3x3, editor.nodes("Conv")):
-        weights, (*_, height, width) = editor.weights(conv), editor.shapes.get(conv.input[0]) or (0, 0)
-        if weights and min(weights[0].shape[:2]) >= _MIN_CHANNELS and height * width >= _MIN_PIXELS and height % 2 == 0:
+    for conv in editor.nodes("Conv"):
+        *_, height, width = editor.shapes.get(conv.input[0]) or (0, 0)
+        if not is_plain_conv(conv, 3) or height % 2 or height * width < _MIN_PIXELS:
+            continue
+        weights = editor.weights(conv)
+        if weights and min(weights[0].shape[:2]) >= _MIN_CHANNELS:
             editor.substitute(conv.output[0], _convolve(editor, conv.input[0], width, *weights))
-
-
-def _is_plain_3x3(conv: Any) -> bool:
-    ones = attribute(conv, "pads", [0]) + attribute(conv, "strides") + attribute(conv, "dilations")
-    return attribute(conv, "kernel_shape") == [3, 3] and set(ones + attribute(conv, "group")) == {1}
 
 
 def _convolve(editor: Editor, source: str, width: int, kernel: np.ndarray, *bias: np.ndarray) -> str:
