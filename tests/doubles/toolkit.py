@@ -31,7 +31,8 @@ def install(home, sanitize=False):
     fibers = ["-std=c++14", "-shared", "-fPIC", "-pthread", "-fcf-protection=none"]
     (home / "bin").mkdir(parents=True)
     sources = [str(SOURCES / "threads.cpp"), str(SOURCES / "streams.cpp")]
-    subprocess.run([*compiler, *fibers, *sources, "-o", str(home / LIBRARY)], check=True)
+    # Without a version of their own, its functions would lose to those of the real runtime that PyTorch loads.
+    subprocess.run([*compiler, *fibers, "-Wl,--default-symver", *sources, "-o", str(home / LIBRARY)], check=True)
     if sanitize:
         compiler += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     nvcc = home / "bin" / "nvcc"
