@@ -21,3 +21,9 @@ def test_exports_engine_descriptions_and_results(folder):
     assert (engine.model, engine.engine.precision, engine.engine.export_sha256) == (export.model, "fp16", export.sha256)
     (row,) = measured_rows([folder / "bench.jsonl", folder / "eval.jsonl"])
     assert row.fps > 0 and row.ap is not None
+
+
+def test_an_export_with_the_merged_convolutions_of_0_1():
+    content, export = description.load(FOLDERS[0] / "siblings.onnx")
+    assert b"siblings/0" in content
+    check_engine(OrtBackend(content, export.model), export.model, export.check, "fp32")

@@ -76,16 +76,6 @@ def test_a_gate_made_from_another_tensor_is_not_mish(rewritten):
     assert rewritten(block, pointwise(3, 4), nn.Conv2d(3, 4, 3, padding=1), pointwise(4))[1]["Softplus"] == 1
 
 
-@pytest.mark.parametrize("activation", [functional.mish, functional.silu, functional.leaky_relu])
-def test_siblings_are_parted(rewritten, activation):
-    def block(x, stem, a, b, head):
-        x = stem(x)
-        return [head(torch.cat([activation(a(x)), activation(b(x))], 1))]
-
-    _, counts = rewritten(block, nn.Conv2d(3, 8, 3, padding=1), pointwise(8, 4), pointwise(8, 6), pointwise(10))
-    assert (counts["Split"], counts["Conv"]) == (0, 4)
-
-
 def joined(join, activation=functional.silu):
     def block(x, fine, coarse, mix, head):
         x = functional.silu(fine(x))

@@ -243,7 +243,7 @@ def test_tensorrt_rtx_builds_full_size_yolov4(rtx, tmp_path):
     """Its weights are seeded, so there is nothing for the gate to judge."""
     write = runpy.run_path(str(data("tools/make_weights.py")))["write"]
     write(data("models/darknet/yolov4.recipe.json"), tmp_path / "model.weights")
-    options = {"cfg": data("models/darknet/yolov4.cfg"), "size": (384, 256), "merge_siblings": False}
+    options = {"cfg": data("models/darknet/yolov4.cfg"), "size": (384, 256)}
     export = export_file(tmp_path / "model.weights", tmp_path / "model.onnx", **options)
     description.save(export, *pipeline._quantized(export, Selection(sorted(data("coco/calib").iterdir())[:4])))
     assert build_engine(export, precision="int8").stat().st_size < 0.35 * export.stat().st_size

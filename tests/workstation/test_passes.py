@@ -67,21 +67,12 @@ def test_batch_norm_after_a_concat_folds_into_the_branches_that_allow_it():
     assert graph.outputs[0].producer().op_type == "Concat"
 
 
-@pytest.mark.parametrize("activation", [functional.mish, functional.silu, operators.hardswish, functional.leaky_relu])
-def test_sibling_convolutions_merge_with_their_activation(activation):
+def test_sibling_convolutions_stay_apart_since_their_split_would_be_a_copy():
     def block(x, a, b, c):
-        return torch.cat([c(activation(a(x))), activation(b(x))], 1)
+        return torch.cat([c(functional.silu(a(x))), functional.silu(b(x))], 1)
 
     counts, _ = optimized(block, nn.Conv2d(3, 4, 1), nn.Conv2d(3, 6, 1), nn.Conv2d(4, 4, 1))
-    assert (counts["Conv"], counts["Split"], counts["Mul"] + counts["LeakyRelu"]) == (2, 1, 1)
-
-
-@pytest.mark.parametrize(
-    "second", [lambda y: functional.leaky_relu(y, 0.2), functional.silu, lambda y: functional.leaky_relu(y, 0.1) + y]
-)
-def test_siblings_that_end_differently_stay_apart(second):
-    layers = nn.Conv2d(3, 4, 1), nn.Conv2d(3, 4, 1)
-    assert optimized(lambda x, a, b: functional.leaky_relu(a(x), 0.1) * second(b(x)), *layers)[0]["Conv"] == 2
+    assert (counts["Conv"], counts["Split"]) == (3, 0)
 
 
 @pytest.mark.parametrize("sizes, chained", [((5, 9, 13), [5, 5, 5]), ((13, 3, 7), [3, 5, 7])])

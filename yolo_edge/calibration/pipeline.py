@@ -45,8 +45,7 @@ def export_int8(
     with tempfile.TemporaryDirectory() as scratch:
         original, draft = Path(model), Path(scratch) / "int8.onnx"
         if original.suffix.lower() != ".onnx":
-            # Merged siblings would have to share one scale, which makes the error half as large again.
-            original = export_file(model, Path(scratch) / "fp32.onnx", merge_siblings=False, **options)
+            original = export_file(model, Path(scratch) / "fp32.onnx", **options)
         content, described = _quantized(original, chosen.calibration)
         description.save(draft, content, described)
         judge(original, draft, chosen, budget)

@@ -23,7 +23,6 @@ class Options:
     nms: str | None = None
     beta: float | None = None
     decode: str | None = None
-    merge_siblings: bool = True
 
 
 def describe_whole(network: Network, options: Options) -> Model:

@@ -76,7 +76,7 @@ def _export(network: Network, out: Path, options: Options, every_weight: bool) -
         raise YoloEdgeError("the weights are over 2 GB, which is more than an ONNX file holds")
     images = original.check_input(model)
     heads = _kept_logits(original.run_module(module, whole, images, every_weight), whole, model)
-    content = _to_onnx(module, whole, model, images, options).SerializeToString()
+    content = _to_onnx(module, whole, model, images).SerializeToString()
     original.verify_export(content, model, images, heads)
     description.save(out, content, description.Description(model, original.expected_result(model, heads)))
     return out
@@ -90,7 +90,7 @@ def _kept_logits(heads: list[np.ndarray], whole: Model, model: Model) -> list[np
     ]
 
 
-def _to_onnx(module: nn.Module, whole: Model, model: Model, images: np.ndarray, options: Options) -> onnx.ModelProto:
+def _to_onnx(module: nn.Module, whole: Model, model: Model, images: np.ndarray) -> onnx.ModelProto:
     traced = trace(module, whole, torch.from_numpy(images))
     module.to("meta")  # the graph now holds the only reference to each weight, which goes as it is folded
     graph = traced.graph
@@ -99,7 +99,7 @@ def _to_onnx(module: nn.Module, whole: Model, model: Model, images: np.ndarray, 
             graph.outputs.remove(output)
         elif model.class_ids != whole.class_ids:
             keep_channels(graph, output, kept_channels(len(head.anchors), len(whole.names), model.class_ids))
-    log.debug("graph passes: %s", passes.optimize(traced, options.merge_siblings))
+    log.debug("graph passes: %s", passes.optimize(traced))
     log.info("%s", summarize(model, measure(traced)))
     add_decode(graph, model)
     passes.tidy(traced)

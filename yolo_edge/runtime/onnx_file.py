@@ -11,7 +11,6 @@ from google.protobuf import descriptor_pb2, message_factory
 from yolo_edge.runtime.model import Model
 
 DECODE_PREFIX = "decode/"  # of the name of every node and constant in an export's decode
-SIBLINGS_PREFIX = "siblings/"  # of the name of each Split that follows merged convolutions
 
 _SCHEMA = {
     "Model": {"graph": (7, "Graph")},

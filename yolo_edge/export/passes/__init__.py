@@ -7,7 +7,6 @@ from yolo_edge.export.passes.batch_norm import fold_batch_norms, split_batch_nor
 from yolo_edge.export.passes.focus import merge_focus
 from yolo_edge.export.passes.pools import chain_pools
 from yolo_edge.export.passes.routes import drop_idle_routes
-from yolo_edge.export.passes.siblings import merge_sibling_convolutions
 
 PASSES = (drop_idle_routes, split_batch_norms, fold_batch_norms, merge_focus, chain_pools)
 
@@ -18,10 +17,10 @@ def tidy(model: ir.Model) -> None:
     common.NameFixPass()(model)
 
 
-def optimize(model: ir.Model, merge_siblings: bool = True) -> dict[str, int]:
+def optimize(model: ir.Model) -> dict[str, int]:
     changes = {}
     tidy(model)
-    for rewrite in [*PASSES, merge_sibling_convolutions] if merge_siblings else PASSES:
+    for rewrite in PASSES:
         changes[rewrite.__name__] = rewrite(model.graph)
         tidy(model)
     return changes
