@@ -1,3 +1,4 @@
+import ctypes
 import logging
 import os
 import sys
@@ -8,12 +9,16 @@ import pytest
 
 from tests import support
 from tests.doubles import pycuda, toolkit
+from tests.doubles.gpu import EmulatedGpu
 from yolo_edge.plugins import build
+from yolo_edge.runtime import builder
+from yolo_edge.runtime.streams import gstreamer
 from yolo_edge.runtime.tensorrt_api import load_tensorrt
 
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the CUDA tests on a real GPU, not on the emulator")
+    parser.addoption("--pycuda", action="store_true", help="reach the emulator through the real pycuda, not a double")
     parser.addoption("--sanitize", action="store_true", help="build the emulated kernels with AddressSanitizer")
 
 
@@ -40,18 +45,41 @@ def exported(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def emulated_toolkit(request, tmp_path_factory):
-    return toolkit.install(tmp_path_factory.mktemp("cuda"), request.config.getoption("--sanitize"))
+    home = toolkit.install(tmp_path_factory.mktemp("cuda"), request.config.getoption("--sanitize"))
+    if request.config.getoption("--pycuda"):
+        ctypes.CDLL(str(toolkit.install_driver(home)))  # pycuda then finds it already loaded
+    return home
 
 
 @pytest.fixture
-def emulator(emulated_toolkit, monkeypatch):
-    """An emulated GPU, even where there is a real one. Gives its pycuda.driver."""
-    driver = pycuda.Driver(emulated_toolkit / toolkit.LIBRARY)
-    monkeypatch.setenv("CUDA_HOME", str(emulated_toolkit))
-    monkeypatch.setitem(sys.modules, "pycuda", types.ModuleType("pycuda"))
-    monkeypatch.setitem(sys.modules, "pycuda.driver", driver)
-    yield driver
-    assert driver.depth == 0, "a context was pushed and never popped"
+def emulator(request, emulated_toolkit, monkeypatch):
+    """An emulated GPU, even where there is a real one."""
+    gpu = EmulatedGpu(emulated_toolkit, monkeypatch.setenv)
+    if not request.config.getoption("--pycuda"):
+        monkeypatch.setitem(sys.modules, "pycuda", types.ModuleType("pycuda"))
+        monkeypatch.setitem(sys.modules, "pycuda.driver", pycuda)
+    yield gpu
+    assert gpu.library.emulator_context_depth() == 0, "a context was pushed and never popped"
+
+
+@pytest.fixture
+def board(request, emulator, emulated_toolkit, tmp_path_factory, monkeypatch):
+    """Gives new processes the emulated GPU and a TensorRT double. `setup` is Python that changes `double` in each."""
+
+    def install(version, setup=""):
+        site = tmp_path_factory.mktemp("site")
+        program = f"from tests.doubles.tensorrt import install\ndouble = install({version!r})\n{setup}"
+        (site / "tensorrt.py").write_text(program)
+        if request.config.getoption("--pycuda"):
+            monkeypatch.setenv("LD_LIBRARY_PATH", str(emulated_toolkit), prepend=os.pathsep)
+        else:
+            (site / "pycuda").mkdir()
+            (site / "pycuda/__init__.py").touch()
+            (site / "pycuda/driver.py").write_text("from tests.doubles.pycuda import *")
+        monkeypatch.setenv("PYTHONPATH", f"{site}{os.pathsep}{support.ROOT}", prepend=os.pathsep)
+        monkeypatch.syspath_prepend(str(site))
+
+    return install
 
 
 @pytest.fixture
@@ -77,7 +105,10 @@ def compiled_plugins(headers, tmp_path_factory):
 
 @pytest.fixture
 def use_tensorrt(request, monkeypatch):
-    """Installs the TensorRT double of a version, or for "headers", that of the headers with the compiled plugin."""
+    """Installs the TensorRT double of a version, or for "headers", that of the headers with the compiled plugin.
+
+    Builds and checks then stay in this process, where the test can reach the double. `board` leaves them apart.
+    """
     from tests.doubles.plugins import LauncherPlugins, header_version
     from tests.doubles.tensorrt import Double
 
@@ -89,12 +120,20 @@ def use_tensorrt(request, monkeypatch):
         else:
             double = Double(version, LauncherPlugins())
             monkeypatch.setattr(build, "find_headers", lambda major: None)
-        monkeypatch.setitem(sys.modules, "tensorrt", double.module)
+        monkeypatch.setitem(sys.modules, double.module.__name__, double.module)
+        monkeypatch.setattr(builder, "installed_libraries", lambda: [double.module.__name__])
+        monkeypatch.setattr(builder, "in_child_process", lambda function, *arguments: function(*arguments))
         load_tensorrt.cache_clear()
         return double
 
     yield install
     load_tensorrt.cache_clear()
+
+
+@pytest.fixture
+def gst():
+    support.need(gstreamer.has_element("rtspsrc"), "GStreamer and PyGObject")
+    return gstreamer.load()
 
 
 @pytest.fixture(autouse=True)

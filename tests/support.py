@@ -19,6 +19,7 @@ DATA = Path(os.environ.get("YOLO_EDGE_TEST_DATA") or ROOT.parent / "shared").res
 EXPORTS = {
     "shapes": (SAMPLE / "shapes.weights", {}),
     "shapes-batch": (SAMPLE / "shapes.weights", {"batch": 3, "size": (192, 128)}),
+    "shapes-seven": (SAMPLE / "shapes.weights", {"batch": 7, "size": (192, 128)}),
     "shapes-subset": (SAMPLE / "shapes.weights", {"batch": 4, "classes": ["triangle", "circle"]}),
     "shapes-int8": (SAMPLE / "shapes.weights", {}),
     "yolov5n": (DATA / "models/pytorch/yolov5n.pt", {}),

@@ -6,7 +6,7 @@ from typing import Iterator
 _EXTRAS = {
     "export": ("torch", "onnx", "onnx_ir", "onnxsim", "pooch"),
     "cpu": ("onnxruntime", "cv2"),
-    "eval": ("faster_coco_eval", "yaml"),
+    "eval": ("yaml",),
     "chart": ("matplotlib",),
     "jetson": ("pycuda",),
 }
@@ -18,6 +18,22 @@ class YoloEdgeError(Exception):
 
 class NoGpuError(YoloEdgeError):
     """This process cannot use an NVIDIA GPU."""
+
+
+class NoPycudaError(NoGpuError):
+    """There is a driver, but pycuda is missing or does not load."""
+
+
+class NoTacticError(YoloEdgeError):
+    """TensorRT has no kernel of its own for some layer."""
+
+
+class StaleEngineError(YoloEdgeError):
+    """An engine no longer fits this machine, this release or its export."""
+
+
+class KilledError(YoloEdgeError):
+    """The system killed a child process, as it does when memory runs out."""
 
 
 class NoInt8Error(YoloEdgeError):

@@ -66,6 +66,7 @@ BOARDS = {
         ["VDD_GPU VDD_CPU_SOC_MSS VIN_SYS_5V0"],
     ),
 }
+_THOR_INPUT = {"name": "ina238", "label": "VIN", "power1_input": 7000000, "in1_input": 28000, "curr1_input": 250}
 THERMAL = "sys/devices/virtual/thermal"
 
 
@@ -126,6 +127,8 @@ def jetson(root, name):
                 }
                 values["in7_label"] = "sum of shunt voltages"
             files.update({f"{folder}/{file}": value for file, value in values.items()})
+    if name == "AGX Thor":
+        files.update({f"sys/bus/i2c/devices/2-0044/hwmon/hwmon5/{file}": value for file, value in _THOR_INPUT.items()})
     write_tree(root, files)
     (root / "usr/sbin/nvpmodel").chmod(0o755)
     return root

@@ -1,12 +1,9 @@
-"""Running the kernels on given arrays, and the plain answers that they must give."""
+"""Models for the kernels, and the plain answers that the kernels must give."""
 
 import numpy as np
 
-from yolo_edge.plugins.library import load_library
 from yolo_edge.plugins.structs import MAX_CANDIDATES
-from yolo_edge.runtime.cuda import Gpu
 from yolo_edge.runtime.model import Head, Model, Nms
-from yolo_edge.runtime.results import Results
 
 
 def make_model(size=(64, 64), strides=(8,), anchors=3, classes=3, decode="squared", **fields):
@@ -32,36 +29,6 @@ def as_heads(model, cells, dtype=np.float32):
         planes = own.reshape(len(own), len(head.anchors), -1, own.shape[2]).transpose(0, 1, 3, 2)
         heads.append(np.ascontiguousarray(planes, dtype).reshape((len(own), *model.head_shape(head))))
     return heads
-
-
-def to_device(gpu, array, stream):
-    buffer = gpu.buffer(array.nbytes)
-    buffer.host[:] = np.frombuffer(array.tobytes(), np.uint8)
-    gpu.upload(buffer, stream)
-    return buffer.address
-
-
-def detect_on_gpu(model, heads, settings):
-    """`settings` holds one Settings an image."""
-    gpu, batch = Gpu(), len(settings)
-    library, config = load_library(gpu.architecture), model.kernel_config(model.default_settings(), overridable=True)
-    with gpu:
-        stream, results = gpu.stream(), Results(gpu, batch, config.capacity)
-        results.buffer.host[:] = 0xFF
-        gpu.upload(results.buffer, stream)
-        addresses = [to_device(gpu, head, stream) for head in heads]
-        overrides = to_device(gpu, np.array(settings, np.float32), stream)
-        workspace = to_device(gpu, np.full(library.workspace_bytes(config, batch), 0xAB, np.uint8), stream)
-        half = heads[0].dtype == np.float16
-        library.detect(config, addresses, half, batch, overrides, workspace, results.addresses, stream.handle)
-        gpu.download(results.buffer, stream)
-        stream.synchronize()
-        answers = results.read(batch)
-        for slot, found in enumerate(answers):
-            for output in (results._boxes, results._scores, results._classes):
-                assert not output[slot, len(found.scores) :].any(), "unused rows must be zero"
-        gpu.release_all()
-    return answers
 
 
 def plain_candidates(model, cells, settings):

@@ -1,19 +1,16 @@
 """yolo-bench, and yolo-export on a board."""
 
 import json
-import os
 import shutil
-import signal
 
 import cv2
 import pytest
 
 from tests.board.boards import jetson
-from tests.support import command, contents, scene
+from tests.support import ROOT, command, scene
 from yolo_edge.cli import bench, export
 from yolo_edge.jetson.board import read_board
 from yolo_edge.jetson.sensors import Sensors
-from yolo_edge.runtime import builder
 from yolo_edge.runtime.builder import build_engine
 from yolo_edge.runtime.description import description_path
 
@@ -74,19 +71,23 @@ def test_building_and_timing_on_a_jetson(
 @pytest.mark.parametrize("version", ["8.2.1", "10.3.0"])
 @pytest.mark.parametrize("prefix", [b"", b'\x0b\0\0\0{"task": 1}'])
 def test_an_engine_from_another_tool(emulator, use_tensorrt, exported, results, tmp_path, version, prefix):
-    use_tensorrt(version)
+    double = use_tensorrt(version)
     plan = build_engine(exported("shapes-batch"), tmp_path / "ours.trt", plugin=False).read_bytes()
     (tmp_path / "theirs.engine").write_bytes(prefix + plan)
+    seen, graph_launches = [], emulator.counters.graph_launches
+    double.distort = lambda head: seen.append(head[:, 4::8].max()) or head
     (result,) = results(tmp_path / "theirs.engine", "--layers")
+    assert emulator.counters.graph_launches - graph_launches >= 2 + 5  # timed as ours is
+    assert max(seen) > 0, "the engine was given frames with objects in them"
     assert (result["size"], result["batch"], len(result["layers_ms"])) == ([192, 128], 3, 1)
     assert_percentiles(result, ["network"])
     assert "192x128" in bench.as_text(result)
 
 
-@pytest.mark.parametrize("capability, precisions", [((7, 2), ["fp32", "fp16", "int8"]), ((5, 3), ["fp32", "fp16"])])
-def test_the_whole_matrix_in_one_command(emulator, use_tensorrt, exported, results, tmp_path, capability, precisions):
+@pytest.mark.parametrize("gpu, precisions", [("jetson 72", ["fp32", "fp16", "int8"]), ("jetson 53", ["fp32", "fp16"])])
+def test_the_whole_matrix_in_one_command(emulator, use_tensorrt, exported, results, tmp_path, gpu, precisions):
     use_tensorrt("8.2.1")
-    emulator.capability = capability
+    emulator.become(gpu)
     for path in (exported("shapes"), exported("shapes-int8")):
         for file in (path, description_path(path)):
             shutil.copyfile(str(file), str(tmp_path / file.name))
@@ -94,12 +95,13 @@ def test_the_whole_matrix_in_one_command(emulator, use_tensorrt, exported, resul
     assert [result["precision"] for result in found] == precisions
 
 
-def test_a_build_killed_for_lack_of_memory_is_explained(emulator, use_tensorrt, exported, tmp_path, monkeypatch):
-    double = use_tensorrt("8.2.1")
-    build_engine(exported("shapes"), tmp_path / "shapes.trt", workspace_mb=128)
-    assert double.configs[-1].max_workspace_size == 128 << 20
-    before = contents(tmp_path)
-    monkeypatch.setattr(builder, "compile_plan", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
-    with pytest.raises(SystemExit, match=r"killed.*memory ran out.*--workspace"):
-        export.main([str(exported("shapes")), "-o", str(tmp_path)])
-    assert contents(tmp_path) == before
+@pytest.mark.parametrize("name, least", [("shapes", 6), ("yolov5n", 5), ("yolov4-tiny", 5)])
+def test_the_default_frames_hold_objects(exported, results, name, least):
+    (result,) = results(exported(name))
+    assert result["conf"] == 0.25 and result["detections_per_frame"] >= least
+
+
+def test_a_model_that_knows_none_of_them_runs_at_a_lower_threshold(results):
+    export = ROOT / "tests/stored/format-1/siblings.onnx"
+    (lowered,), (given,) = results(export), results(export, "--conf", 0.9)
+    assert lowered["detections_per_frame"] >= 3 and (given["conf"], given["detections_per_frame"]) == (0.9, 0)

@@ -127,3 +127,22 @@ def test_a_missing_package_gives_one_line(exported, picture, package, name, extr
     arguments = [sys.executable, "-c", program, str(exported("shapes") if name == "bench" else picture)]
     result = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, universal_newlines=True)
     assert_one_line_error(result, package, f"[{extra}]")
+
+
+_NOISY_LIBRARY = """
+import atexit, ctypes
+from yolo_edge.cli import detect
+from yolo_edge.runtime import sources
+def noisy(path, read=sources.read_picture):
+    ctypes.CDLL(None).puts(b"GST_ARGUS: Running with following settings")
+    return read(path)
+sources.read_picture = noisy
+detect.main()
+"""
+
+
+@pytest.mark.parametrize("destination", ["-", "/dev/stdout"])
+def test_what_native_libraries_print_stays_out_of_the_results(exported, picture, destination):
+    program = [sys.executable, "-c", _NOISY_LIBRARY, str(exported("shapes")), str(picture), "--json", destination]
+    result = subprocess.run(program, stdout=subprocess.PIPE, stderr=subprocess.PIPE, universal_newlines=True)
+    assert len(records(result.stdout)) == 1 and "GST_ARGUS" in result.stderr

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.board.kernels import as_heads, cell_count, detect_on_gpu, make_model, plain_candidates, plain_nms
+from tests.board.kernels import as_heads, cell_count, make_model, plain_candidates, plain_nms
+from tests.doubles.plugins import laid_out
 from yolo_edge import YoloEdgeError
+from yolo_edge.jetson.kernel_check import detect_on_gpu, in_layout
 from yolo_edge.plugins.library import load_library
-from yolo_edge.plugins.structs import CANDIDATES_CAPPED, DETECTIONS_CAPPED, NOT_FINITE, Settings
+from yolo_edge.plugins.structs import CANDIDATES_CAPPED, DETECTIONS_CAPPED, HEAD_FORMATS, NOT_FINITE, Settings
 from yolo_edge.runtime.cuda import Gpu
 from yolo_edge.runtime.postprocess import Postprocessor
 
@@ -178,6 +180,37 @@ def test_noise_in_the_settings_is_harmless(cuda):
     noise = [Settings(*[value] * 6) for value in (np.nan, np.inf, -np.inf, -0.7, 0.3, 1e30)]
     for found in detect_on_gpu(model, as_heads(model, np.stack([cells] * len(noise))), noise):
         assert len(found.scores) <= cell_count(model) * 3
+
+
+def test_zeros_and_small_noise_in_the_settings_read_no_class(cuda):
+    """TensorRT's builder times the plugin on such rows, and chooses the heads' layout by that time."""
+    model = make_model()
+    cells = np.full((3, cell_count(model), 8), np.nan)
+    cells[..., 4] = CERTAIN
+    for found in detect_on_gpu(model, as_heads(model, cells), [Settings(*[value] * 6) for value in (0, -0.7, 0.99)]):
+        assert (len(found.scores), found.status) == (0, 0)
+
+
+@pytest.mark.parametrize("dtype, layout", HEAD_FORMATS[2:])
+@pytest.mark.parametrize("seed", range(8))
+def test_tensorrts_own_layouts_give_the_boxes_of_the_linear_one(cuda, dtype, layout, seed):
+    random = np.random.RandomState(seed)
+    anchors, classes = int(random.choice([1, 3, 4])), int(random.choice([1, 2, 3, 27, 80]))
+    model = make_model((96, 160), (8, 16, 32)[: 1 + seed % 3], anchors, classes)
+    cells = np.stack([logits_with(model, random, random.randint(200)) for _ in range(3)])
+    heads, settings = as_heads(model, cells, dtype), [Settings(), Settings(0.1, 0.3, 0.6, True), Settings(0.5)]
+    np.testing.assert_array_equal(in_layout(heads[0], layout), laid_out(heads[0], layout))
+    for own_cells, own_settings, found in zip(cells, settings, detect_on_gpu(model, heads, settings, layout)):
+        assert_plain(model, own_cells, own_settings, found)
+        assert not found.status  # the padding is NaN
+
+
+def test_more_candidates_than_the_list_holds_in_channels_last_heads(cuda):
+    model = make_model((320, 256), classes=80, decode="exponential")
+    heads = as_heads(model, logits_with(model, np.random.RandomState(0), 250000)[None], np.float16)
+    settings = [Settings(multi_label=True, max_detections=50)]
+    (linear,), (packed,) = (detect_on_gpu(model, heads, settings, layout) for layout in ("LINEAR", "HWC8"))
+    np.testing.assert_array_equal(packed.rows(), linear.rows())
 
 
 def test_three_launches_and_under_two_megabytes(emulator):

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import assert_same_objects, command, rows_of, scene, write_video
 from yolo_edge import Detector, Pipeline, YoloEdgeError
+from yolo_edge.runtime.builder import build_engine
 from yolo_edge.runtime.streams import opencv
 from yolo_edge.runtime.streams.addresses import hide_passwords, parse_live
 
@@ -62,8 +63,10 @@ def test_a_slow_caller_gets_new_frames_and_the_rest_are_counted(detector, camera
         next(pipeline)
         while pipeline.status()[0].frames < 200:
             time.sleep(0.01)
-        numbers = [result.number for result in itertools.islice(pipeline, 3)]
-        assert numbers[-1] >= 199 and pipeline.status()[0].dropped >= 196
+        seen = pipeline.status()[0].frames
+        while pipeline.status()[0].frames < seen + 500:
+            time.sleep(0.01)
+        assert next(pipeline).number >= seen and pipeline.status()[0].dropped >= seen
 
 
 def test_closing_from_another_thread_ends_the_loop(detector, cameras):
@@ -123,3 +126,32 @@ def test_a_window_needs_a_display(exported, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     assert "--show needs a display" in command("detect", exported("shapes"), "a.jpg", "--show").stderr
+
+
+def test_leaving_the_loop_ends_the_threads(detector, cameras):
+    before = threading.active_count()
+    for result in Pipeline(detector, ["rtsp://fast"], capture="opencv"):
+        if result.number > 5:
+            break
+    assert threading.active_count() == before
+
+
+def test_four_unsynchronised_cameras_replay_graphs_and_upload_beside_them(
+    emulator, use_tensorrt, exported, tmp_path, monkeypatch
+):
+    def frames(address, timeout, stop):
+        seed = int(address.location[-1])
+        picture, jitter = scene(seed)[0], random.Random(seed)
+        while not stop.wait(jitter.uniform(0.005, 0.03 * seed)):
+            yield picture, None
+
+    monkeypatch.setattr(opencv, "frames", frames)
+    use_tensorrt("8.2.1")
+    counters, sources = emulator.counters, [f"rtsp://camera/{seed}" for seed in range(1, 5)]
+    with Detector(build_engine(exported("shapes-subset"), tmp_path / "model.trt")) as detector:
+        expected = {source: rows_of(detector(scene(seed)[0])) for seed, source in enumerate(sources, 1)}
+        before = counters.launches, counters.captures, counters.overlapped_uploads
+        with Pipeline(detector, sources, capture="opencv") as pipeline:
+            for result in itertools.islice(pipeline, 100):
+                assert_same_objects(rows_of(result.found), expected[result.source])
+    assert (counters.launches, counters.captures) == before[:2] and counters.overlapped_uploads > before[2]

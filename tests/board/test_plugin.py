@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from tests.board.kernels import as_heads, cell_count, detect_on_gpu, make_model, to_device
+from tests.board.kernels import as_heads, cell_count, make_model
+from tests.doubles.plugins import laid_out
+from yolo_edge.jetson.kernel_check import detect_on_gpu, to_device
 from yolo_edge.plugins.library import load_library
-from yolo_edge.plugins.structs import PLUGIN_FIELD, PLUGIN_NAME, PLUGIN_VERSION, Settings
+from yolo_edge.plugins.structs import HEAD_FORMATS, PLUGIN_FIELD, PLUGIN_NAME, PLUGIN_VERSION, Settings
 from yolo_edge.runtime.cuda import Gpu
 from yolo_edge.runtime.results import Results
 
@@ -28,17 +30,18 @@ def words(model=MODEL, **changes):
     return np.frombuffer(bytes(config), np.int32)
 
 
-def enqueue(plugins, plugin, heads):
+def enqueue(plugins, plugin, heads, layout="LINEAR"):
     """The plugin's answers, or None if it refuses."""
     inputs, gpu, batch = [(head.dtype.type, head.shape) for head in heads], Gpu(), len(heads[0])
-    outputs = plugins.outputs(plugin, inputs)
+    outputs = plugins.outputs(plugin, inputs, layout)
     with gpu:
         stream, results = gpu.stream(), Results(gpu, batch, SETTINGS.max_detections)
-        addresses = [to_device(gpu, head, stream) for head in heads] + results.addresses
+        addresses = [to_device(gpu, laid_out(head, layout), stream) for head in heads] + results.addresses
         workspace = gpu.allocate(plugins.workspace_bytes(plugin, inputs, outputs))
-        accepted = plugins.enqueue(plugin, inputs, outputs, addresses, workspace, stream.handle)
+        accepted = plugins.enqueue(plugin, inputs, outputs, addresses, workspace, stream.handle, layout)
         gpu.download(results.buffer, stream)
         stream.synchronize()
+        gpu.release_all()
         return results.read(batch) if accepted else None
 
 
@@ -47,14 +50,16 @@ def random_heads(model, dtype=np.float32):
     return as_heads(model, np.random.RandomState(0).normal(0, 1, shape), dtype)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_two_models_through_create_serialize_deserialize_clone_and_enqueue(plugins, dtype):
+@pytest.mark.parametrize("dtype, layout", HEAD_FORMATS)
+def test_two_models_through_create_serialize_deserialize_clone_and_enqueue(plugins, dtype, layout):
     models = MODEL, make_model((64, 128), (16,), anchors=4, classes=1, decode="exponential")
     stored = [plugins.serialize(plugins.clone(plugins.create(PLUGIN_FIELD, words(model)))) for model in models]
     loaded = [plugins.clone(plugins.deserialize(data)) for data in stored]
     for model, plugin in zip(models, loaded):
         heads = random_heads(model, dtype)
-        for found, expected in zip(enqueue(plugins, plugin, heads), detect_on_gpu(model, heads, [SETTINGS] * 3)):
+        for found, expected in zip(
+            enqueue(plugins, plugin, heads, layout), detect_on_gpu(model, heads, [SETTINGS] * 3)
+        ):
             assert len(found.scores) > 10 and found.status == expected.status
             np.testing.assert_array_equal(found.rows(), expected.rows())
 
@@ -67,6 +72,7 @@ def test_outputs_have_a_fixed_size_and_the_batch_of_the_heads(plugins):
     assert plugins.outputs(plugin, inputs) == expected
     assert plugins.outputs(plugin, [inputs[0], (np.float32, inputs[1][1])]) is None
     assert plugins.outputs(plugin, inputs[:1]) is None
+    assert plugins.outputs(plugin, inputs, "CHW4") is None and plugins.outputs(plugin, inputs, "CHW32") is None
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,14 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.board.kernels import make_model, to_device
+from tests.board.kernels import make_model
 from yolo_edge import Nv12
-from yolo_edge.plugins.library import load_library
-from yolo_edge.plugins.structs import Settings
+from yolo_edge.jetson.kernel_check import preprocess_on_gpu, to_device
 from yolo_edge.runtime.cuda import Gpu
 from yolo_edge.runtime.frames import as_frame
 from yolo_edge.runtime.geometry import Placement
 from yolo_edge.runtime.model import RESIZE_FILLS
 from yolo_edge.runtime.preprocess import PackedPreprocessor, Preprocessor
-from yolo_edge.runtime.staging import FrameTable, Uploader
 
 ONE_LEVEL = 1.001 / 255
 
@@ -27,27 +25,18 @@ class DeviceArray:
         self.__cuda_array_interface__ = dict(view.__array_interface__, data=(address, True), stream=self.stream.handle)
 
 
-def preprocess_on_gpu(model, pictures, on_device=False):
-    gpu = Gpu()
-    library, shape = load_library(gpu.architecture), (len(pictures), model.channels, model.height, model.width)
-    with gpu:
-        if on_device:
-            pictures = [
-                Nv12(DeviceArray(gpu, p.luma), None if p.chroma is None else DeviceArray(gpu, p.chroma))
-                if isinstance(p, Nv12)
-                else DeviceArray(gpu, p)
-                for p in pictures
-            ]
-        stream, uploader, table = gpu.stream(), Uploader(gpu, library, model), FrameTable(gpu, model)
-        out = gpu.buffer(4 * int(np.prod(shape)))
-        table.write(uploader.stage([as_frame(picture) for picture in pictures], 0), Settings())
-        uploader.hand_over(stream)
-        gpu.upload(table.buffer, stream)
-        library.preprocess(table.frames, table.taps, out.address, *shape, RESIZE_FILLS[model.resize], stream.handle)
-        gpu.download(out, stream)
-        stream.synchronize()
+def preprocess_on_device(model, pictures):
+    with Gpu() as gpu:
+        pictures = [
+            Nv12(DeviceArray(gpu, p.luma), None if p.chroma is None else DeviceArray(gpu, p.chroma))
+            if isinstance(p, Nv12)
+            else DeviceArray(gpu, p)
+            for p in pictures
+        ]
+        tensor = preprocess_on_gpu(model, pictures)
+        del pictures
         gpu.release_all()
-        return out.host.view(np.float32).reshape(shape).copy()
+    return tensor
 
 
 def preprocess_packed(model, pictures):
@@ -62,7 +51,7 @@ def preprocess(request):
     if request.param == "numpy":
         return lambda model, pictures: Preprocessor(model)([as_frame(picture) for picture in pictures])
     request.getfixturevalue("cuda")
-    return lambda model, pictures: preprocess_on_gpu(model, pictures, request.param == "device")
+    return preprocess_on_device if request.param == "device" else preprocess_on_gpu
 
 
 def with_opencv(model, bgr):
@@ -118,6 +107,15 @@ def test_camera_sizes(preprocess, source):
     np.testing.assert_allclose(
         preprocess(model, [picture])[0], with_opencv(model, picture.copy()), rtol=0, atol=ONE_LEVEL
     )
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("resize", sorted(RESIZE_FILLS))
+def test_fp16_input_is_the_fp32_input_rounded(cuda, resize, channels):
+    model = make_model((96, 64), resize=resize, channels=channels, batch=2)
+    pictures = [noise(np.random.RandomState(0), 64, 64, 3), noise(np.random.RandomState(1), 50, 300, 4)]
+    single, half = (preprocess_on_gpu(model, pictures, dtype) for dtype in (np.float32, np.float16))
+    np.testing.assert_array_equal(half, single.astype(np.float16))
 
 
 def test_reversed_and_read_only_views(cuda):

@@ -4,16 +4,20 @@ import gc
 import json
 import logging
 import os
+import pickle
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from tests.doubles.gpu import FREE_BYTES
 from tests.support import assert_matches_reference, assert_same_objects, contents, rows_of, scene
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.plugins import build
 from yolo_edge.runtime import description
 from yolo_edge.runtime.builder import build_engine
+from yolo_edge.runtime.graph import batch_sizes
 
 VERSIONS = ["8.2.1", "8.5.2", "10.3.0", "11.1.0", "headers"]
 SIZES = [(320, 240), (1280, 720), (200, 200), (640, 480), (333, 251), (1920, 1080), (320, 240)]
@@ -87,21 +91,93 @@ def test_a_frame_is_one_graph_launch_at_any_resolution_with_no_allocation(emulat
     with Detector(engine(plugin=plugin)) as detector:
         detector(FRAMES[5])
         counters = emulator.counters
-        before = counters.launches, counters.graph_launches + len(FRAMES), emulator.allocation_count
+        before = counters.launches, counters.graph_launches + len(FRAMES), counters.allocations
         for frame in FRAMES:
             detector(frame)
-        assert (counters.launches, counters.graph_launches, emulator.allocation_count) == before
+        assert (counters.launches, counters.graph_launches, counters.allocations) == before
 
 
-@pytest.mark.parametrize("capability, copies", [((5, 3), 1), ((6, 2), 1), ((7, 2), 0), ((8, 7), 0)])
-def test_jetsons_from_xavier_read_frames_in_place(emulator, use_tensorrt, engine, exported, capability, copies):
+@pytest.mark.parametrize("gpu", ["jetson 53", "jetson 62", "jetson 72", "jetson 87", "70"])
+def test_frames_are_uploaded_on_every_board(emulator, use_tensorrt, engine, exported, gpu):
     use_tensorrt("8.2.1")
-    emulator.integrated, emulator.capability = True, capability
+    emulator.become(gpu)
     with Detector(engine()) as detector:
         before = emulator.counters.copies
         results = detector(FRAMES)
-        assert emulator.counters.copies - before == copies * len(FRAMES)
+        assert emulator.counters.copies - before == len(FRAMES)
     assert_like_the_export(results, exported("shapes"), FRAMES)
+
+
+def test_the_batch_sizes_that_get_a_graph():
+    assert [batch_sizes(largest) for largest in (1, 4, 5, 16)] == [
+        [1],
+        [1, 2, 3, 4],
+        [1, 2, 3, 4, 5],
+        [1, 2, 3, 4, 6, 8, 12, 16],
+    ]
+    sizes = batch_sizes(256)
+    assert all(3 * count > 2 * min(size for size in sizes if size >= count) for count in range(1, 257))
+
+
+@pytest.mark.parametrize("version", ["8.2.1", "8.5.2", "10.3.0", "rtx"])
+def test_any_run_of_batch_sizes_replays_graphs(emulator, use_tensorrt, engine, exported, version):
+    use_tensorrt(version)
+    counters, counts = emulator.counters, [7, 1, 5, 2, 7, 3, 6, 5, 4]
+    with Detector(engine("shapes-seven")) as detector:
+        before = counters.launches, counters.captures, counters.graph_launches + len(counts)
+        results = [found for count in counts for found in detector(FRAMES[:count])]
+        assert (counters.launches, counters.captures, counters.graph_launches) == before
+    assert_like_the_export(results, exported("shapes-seven"), [frame for count in counts for frame in FRAMES[:count]])
+
+
+@pytest.mark.parametrize(
+    "version, gpu, precision, input_type, heads",
+    [
+        ("8.2.1", "jetson 53", "fp16", np.float16, (np.float16, "CHW2")),
+        ("8.5.2", "jetson 72", "fp16", np.float16, (np.float16, "HWC8")),
+        ("headers", "jetson 87", "fp16", np.float16, (np.float16, "HWC8")),
+        ("8.2.1", "jetson 72", "int8", np.float32, (np.float32, "CHW32")),
+        ("10.3.0", "jetson 87", "fp32", np.float32, (np.float32, "LINEAR")),
+    ],
+)
+def test_neither_end_needs_a_conversion(emulator, use_tensorrt, engine, version, gpu, precision, input_type, heads):
+    if use_tensorrt(version).version >= (11,):
+        pytest.importorskip("onnx", reason="no board with Python 3.6 has TensorRT 11")
+    emulator.become(gpu)
+    path = engine("shapes-int8" if precision == "int8" else "shapes", precision=precision)
+    plan = pickle.loads(path.read_bytes())
+    assert (plan["inputs"][0][1], plan["heads"][0][0], plan["layout"]) == (input_type, *heads)
+    with Detector(path, conf=0.5) as detector:
+        assert detector.engine.plugin and sorted(detector(FRAMES[0]).names) == ["circle", "square", "triangle"]
+
+
+@pytest.mark.parametrize("version, own_sources", [("8.2.1", 0), ("8.5.2", 0b1000)])
+def test_cudnn_and_cublas_are_left_out_unless_a_layer_needs_them(emulator, use_tensorrt, engine, version, own_sources):
+    double = use_tensorrt(version)
+    assert pickle.loads(engine().read_bytes())["tactic_sources"] == own_sources
+    double.needs_cudnn = True
+    plan = pickle.loads(engine().read_bytes())
+    assert plan["tactic_sources"] == own_sources | 0b111 and plan["plugin"]
+
+
+def test_tensorrt_rtx_captures_its_final_kernels_and_compiles_them_once(emulator, use_tensorrt, engine):
+    double = use_tensorrt("rtx")
+    shutil.rmtree(str(build.cache_folder("kernels")))
+    with Detector(engine("shapes-batch")) as detector:
+        assert detector.uses_cuda_graphs and len(detector(FRAMES[0])) == 3
+    assert double.compilations == 3  # for the check, and none for the Detector
+
+
+def test_an_earlier_releases_batch_engine_names_its_rebuild(emulator, use_tensorrt, engine, monkeypatch):
+    use_tensorrt("8.5.2")
+    path = engine("shapes-batch", precision="fp16")
+    plan, described = description.load(path)
+    before = emulator.counters.live_allocations
+    for content in (pickle.dumps(dict(pickle.loads(plan), profiles=1)), b"not a plan"):
+        description.save(path, content, described)
+        with pytest.raises(YoloEdgeError, match=r"rebuild it with: yolo-export .*shapes-batch\.onnx --fp16$"):
+            Detector(path)
+    assert emulator.counters.live_allocations == before
 
 
 def test_an_engine_that_cannot_be_captured_is_enqueued_plainly(emulator, use_tensorrt, engine, exported, caplog):
@@ -115,7 +191,8 @@ def test_an_engine_that_cannot_be_captured_is_enqueued_plainly(emulator, use_ten
 @pytest.mark.parametrize("closed", [True, False])
 def test_everything_is_freed_on_closing_or_with_the_last_reference(emulator, use_tensorrt, engine, closed):
     use_tensorrt("10.3.0")
-    graphs = emulator.counters.live_graphs
+    counters = emulator.counters
+    before = counters.live_allocations, counters.live_graphs
     detector = Detector(engine("shapes-batch"))
     detector(FRAMES)
     for _ in range(3):
@@ -125,7 +202,7 @@ def test_everything_is_freed_on_closing_or_with_the_last_reference(emulator, use
     else:
         del detector
     gc.collect()
-    assert (len(emulator.live_memory), emulator.counters.live_graphs) == (0, graphs)
+    assert (counters.live_allocations, counters.live_graphs) == before
 
 
 def test_nan_is_an_error_and_the_next_frame_still_works(cuda, use_tensorrt, engine):
@@ -190,16 +267,16 @@ def test_the_timing_cache_carries_over_and_survives_damage(emulator, use_tensorr
     cache.write_bytes(b"damaged")
     engine()
     assert [config.timing_cache.stored for config in double.configs] == [b"", b"+", b""]
-    assert double.configs[0].max_workspace_size == emulator.free_bytes // 2
+    assert double.configs[0].max_workspace_size == FREE_BYTES // 2
 
 
 def test_an_engine_from_another_stack_names_both_sides(emulator, use_tensorrt, engine):
     use_tensorrt("8.2.1")
     path = engine(precision="fp16")
-    emulator.capability = (8, 7)
+    emulator.become("87")
     with pytest.raises(YoloEdgeError, match=r"sm_70.*sm_87.*yolo-export .*shapes\.onnx --fp16$"):
         Detector(path)
-    emulator.capability = (7, 0)
+    emulator.become("70")
     use_tensorrt("10.3.0")
     with pytest.raises(YoloEdgeError, match=r"8\.2\.1.*10\.3\.0"):
         Detector(path)
@@ -218,7 +295,7 @@ def test_a_description_with_other_shapes_is_refused_before_any_kernel_runs(emula
 def test_no_gpu_names_the_way_out(emulator, use_tensorrt, engine, monkeypatch):
     use_tensorrt("10.3.0")
     path = engine()
-    emulator.present = False
+    emulator.become("none")
     with pytest.raises(YoloEdgeError, match=r"no CUDA-capable device.*use .*shapes\.onnx"):
         Detector(path)
     monkeypatch.setattr("yolo_edge.runtime.builder.installed_libraries", lambda: ["tensorrt"])

@@ -54,7 +54,7 @@ struct Expressions : IExprBuilder, apiv::VExprBuilder {
 
 // Python's view of a tensor.
 struct Tensor {
-    int type, rank, dims[4];
+    int type, format, rank, dims[4];
 };
 
 template <typename Description>
@@ -65,7 +65,7 @@ std::vector<PluginTensorDesc> describe(const Tensor* tensors, int count) {
     std::vector<PluginTensorDesc> all(count);
     for (int i = 0; i < count; ++i) {
         all[i].type = static_cast<DataType>(tensors[i].type);
-        all[i].format = TensorFormat::kLINEAR;
+        all[i].format = static_cast<TensorFormat>(tensors[i].format);
         all[i].dims.nbDims = tensors[i].rank;
         std::copy_n(tensors[i].dims, tensors[i].rank, all[i].dims.d);
     }
@@ -176,7 +176,7 @@ int host_negotiate(Plugin* plugin, Tensor* tensors, int inputCount) {
     building(plugin)->getOutputDataTypes(types.data(), count, inputTypes.data(), inputCount);
 #endif
     for (int i = 0; i < count; ++i) {
-        Tensor& output = tensors[inputCount + i] = {static_cast<int>(types[i]), outputs[i].nbDims, {}};
+        Tensor& output = tensors[inputCount + i] = {static_cast<int>(types[i]), 0, outputs[i].nbDims, {}};
         for (int axis = 0; axis < output.rank; ++axis) output.dims[axis] = outputs[i].d[axis]->getConstantValue();
     }
     const auto all = describe<BuildDescription>(tensors, inputCount + count);

@@ -1,6 +1,6 @@
 """The plugin as the TensorRT double sees it: the compiled one, or without headers, its launcher alone.
 
-A tensor here is a pair of NumPy type and shape.
+A tensor here is a pair of NumPy type and shape. A layout is that of the heads, which are the tensors of four axes.
 """
 
 import ctypes
@@ -13,10 +13,21 @@ import numpy as np
 
 from tests.doubles.toolkit import SOURCES
 from yolo_edge.plugins.library import load_library
-from yolo_edge.plugins.structs import Config
+from yolo_edge.plugins.structs import HEAD_FORMATS, Config
 from yolo_edge.runtime.cuda import Gpu
 
 _TYPES = {0: np.float32, 1: np.float16, 3: np.int32}
+LAYOUTS = {"LINEAR": 0, "CHW2": 1, "HWC8": 2, "CHW4": 3, "CHW32": 5}  # TensorFormat
+
+
+def laid_out(tensor, layout):
+    """By the subscripts that TensorRT's header gives for each format. The padding is NaN, and must not be read."""
+    batch, channels, height, width = tensor.shape
+    size = {"LINEAR": 1, "CHW2": 2, "CHW32": 32, "HWC8": (channels + 7) // 8 * 8}[layout]
+    out = np.full((batch, (channels + size - 1) // size, height, width, size), np.nan, tensor.dtype)
+    for channel in range(channels):
+        out[:, channel // size, :, :, channel % size] = tensor[:, channel]
+    return out
 
 
 def header_version(headers):
@@ -54,25 +65,28 @@ class CompiledPlugins:
     def clone(self, plugin):
         return self._host.host_clone(c_void_p(plugin))
 
-    def outputs(self, plugin, inputs):
-        table = _table([*inputs, *[(np.float32, ())] * 8])
+    def outputs(self, plugin, inputs, layout="LINEAR"):
+        table = _table([*inputs, *[(np.float32, ())] * 8], layout)
         count = self._host.host_negotiate(c_void_p(plugin), table.ctypes, len(inputs))
         rows = table[len(inputs) : len(inputs) + count].tolist()
-        return None if count < 0 else [(_TYPES[row[0]], tuple(row[2 : 2 + row[1]])) for row in rows]
+        return None if count < 0 else [(_TYPES[row[0]], tuple(row[3 : 3 + row[2]])) for row in rows]
 
     def workspace_bytes(self, plugin, inputs, outputs):
         table = _table(inputs + outputs)
         return self._host.host_workspace(c_void_p(plugin), table.ctypes, len(inputs), len(outputs))
 
-    def enqueue(self, plugin, inputs, outputs, addresses, workspace, stream):
-        table, pointers = _table(inputs + outputs), np.array(addresses, np.uint64)
+    def enqueue(self, plugin, inputs, outputs, addresses, workspace, stream, layout="LINEAR"):
+        table, pointers = _table(inputs + outputs, layout), np.array(addresses, np.uint64)
         memory = pointers.ctypes, c_void_p(workspace), c_void_p(stream)
         return not self._host.host_enqueue(c_void_p(plugin), table.ctypes, len(inputs), len(outputs), *memory)
 
 
-def _table(tensors):
+def _table(tensors, layout="LINEAR"):
     codes = {dtype: code for code, dtype in _TYPES.items()}
-    return np.array([[codes[dtype], len(shape), *shape, 0, 0, 0, 0][:6] for dtype, shape in tensors], np.int32)
+    rows = [
+        [codes[dtype], LAYOUTS[layout] * (len(shape) == 4), len(shape), *shape, 0, 0, 0, 0] for dtype, shape in tensors
+    ]
+    return np.array([row[:7] for row in rows], np.int32)
 
 
 class LauncherPlugins:
@@ -93,7 +107,7 @@ class LauncherPlugins:
     def clone(self, plugin):
         return plugin
 
-    def outputs(self, plugin, inputs):
+    def outputs(self, plugin, inputs, layout="LINEAR"):
         assert len(inputs) == plugin.head_count + plugin.has_overrides
         one, rows = (inputs[0][1][0], 1), (inputs[0][1][0], plugin.capacity)
         return [(np.int32, one), (np.float32, (*rows, 4)), (np.float32, rows), (np.int32, rows), (np.int32, one)]
@@ -102,9 +116,9 @@ class LauncherPlugins:
         self._library = load_library(Gpu().architecture)
         return self._library.workspace_bytes(plugin, inputs[0][1][0])
 
-    def enqueue(self, plugin, inputs, outputs, addresses, workspace, stream):
+    def enqueue(self, plugin, inputs, outputs, addresses, workspace, stream, layout="LINEAR"):
         (dtype, shape), count = inputs[0], plugin.head_count
         overrides = addresses[count] if plugin.has_overrides else None
         memory = overrides, workspace, addresses[len(inputs) :]
-        self._library.detect(plugin, addresses[:count], dtype is np.float16, shape[0], *memory, stream)
+        self._library.detect(plugin, addresses[:count], HEAD_FORMATS.index((dtype, layout)), shape[0], *memory, stream)
         return True

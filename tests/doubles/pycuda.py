@@ -1,131 +1,141 @@
-"""pycuda.driver over the emulator. Like the real one, it needs a current context for nearly everything."""
+"""pycuda.driver, for a machine with no CUDA headers to build the real one. Both call the same emulated driver."""
 
 import ctypes
-import threading
+import functools
 import types
-import weakref
-from ctypes import c_size_t, c_void_p
+from ctypes import byref, c_size_t, c_void_p
 
 import numpy as np
 
+from tests.doubles.gpu import driver_library
 
-class Counters(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_long) for name in ("launches", "graph_launches", "copies", "live_graphs")]
+device_attribute = types.SimpleNamespace(INTEGRATED=18)
+event_flags = types.SimpleNamespace(DEFAULT=0, DISABLE_TIMING=2)
+host_alloc_flags = types.SimpleNamespace(DEVICEMAP=2)
+
+_library = functools.lru_cache(maxsize=None)(driver_library)
 
 
 class Error(Exception):
     pass
 
 
-class _Memory:
-    def __init__(self, size):
-        self.bytes = np.full(size, 0xFF, np.uint8)  # NaN to whatever reads it unwritten
-
-    def __int__(self):
-        return self.bytes.ctypes.data
-
-    get_device_pointer = __int__
-
-    @property
-    def __array_interface__(self):
-        return self.bytes.__array_interface__
+def _call(name, *arguments):
+    status, text = getattr(_library(), name)(*arguments), ctypes.c_char_p()
+    if status:
+        _library().cuGetErrorString(status, byref(text))
+        raise Error(f"{name} failed: {text.value.decode()}")
 
 
-class _Event:
+def _made_by(name, *arguments, kind=c_void_p):
+    result = kind()
+    _call(name, byref(result), *arguments)
+    return result
+
+
+def init():
+    _call("cuInit", 0)
+
+
+class Device:
+    def __init__(self, index):
+        self._index = index
+
+    def name(self):
+        name = ctypes.create_string_buffer(100)
+        _call("cuDeviceGetName", name, len(name), self._index)
+        return name.value.decode()
+
+    def get_attribute(self, attribute):
+        return _made_by("cuDeviceGetAttribute", attribute, self._index, kind=ctypes.c_int).value
+
+    def compute_capability(self):
+        return self.get_attribute(75), self.get_attribute(76)
+
+    def retain_primary_context(self):
+        return _Context(_made_by("cuDevicePrimaryCtxRetain", self._index))
+
+
+class _Context:
+    def __init__(self, handle):
+        self._handle, self._detach = handle, _library().cuCtxDetach
+
+    def push(self):
+        _call("cuCtxPushCurrent_v2", self._handle)
+
+    def pop(self):
+        _made_by("cuCtxPopCurrent_v2")
+
+    def __del__(self):
+        self._detach(self._handle)  # as the real one does
+
+
+class Stream:
+    def __init__(self, flags=0):
+        self.handle = _made_by("cuStreamCreate", flags).value
+
+    def synchronize(self):
+        _call("cuStreamSynchronize", c_void_p(self.handle))
+
+    def wait_for_event(self, event):
+        _call("cuStreamWaitEvent", c_void_p(self.handle), event._pointer, 0)
+
+
+class Event:
     """Unlike a stream, it has no handle."""
 
-    def __init__(self, emulator):
-        self._emulator, self._pointer = emulator, c_void_p(emulator.emulator_new_event())
+    def __init__(self, flags=0):
+        self._pointer = _made_by("cuEventCreate", flags)
 
     def record(self, stream):
-        self._emulator.cudaEventRecord(self._pointer, c_void_p(stream.handle))
+        _call("cuEventRecord", self._pointer, c_void_p(stream.handle))
         return self
 
     def time_since(self, start):
-        return self._emulator.emulator_event_time(self._pointer) - self._emulator.emulator_event_time(start._pointer)
+        return _made_by("cuEventElapsedTime", start._pointer, self._pointer, kind=ctypes.c_float).value
 
 
-class Driver:
-    Error = Error
-    free_bytes = 3 << 30
-    device_attribute = types.SimpleNamespace(INTEGRATED="integrated")
-    event_flags = types.SimpleNamespace(DEFAULT=0, DISABLE_TIMING=2)
-    host_alloc_flags = types.SimpleNamespace(DEVICEMAP=2)
+class _Memory:
+    """It leaks unless its context is current when it goes, as the real one does on all threads but one."""
 
-    def __init__(self, library):
-        self.emulator = ctypes.CDLL(str(library))
-        self.emulator.emulator_new_stream.restype = self.emulator.emulator_new_event.restype = c_void_p
-        self.emulator.emulator_event_time.restype = ctypes.c_double
-        self.counters = Counters.in_dll(self.emulator, "emulator_counters")
-        self.capability, self.integrated, self.present = (7, 0), False, True
-        self.allocation_count, self.live_memory = 0, weakref.WeakSet()
-        self._thread = threading.local()
+    def __init__(self, pointer, size):
+        self._pointer, self._free = pointer, _library().cuMemFree_v2
+        self.__array_interface__ = {"data": (pointer.value, False), "shape": (size,), "typestr": "|u1", "version": 3}
 
-    @property
-    def depth(self):
-        return getattr(self._thread, "depth", 0)
+    def __int__(self):
+        return self._pointer.value
 
-    def init(self):
-        if not self.present:
-            raise Error("cuInit failed: no CUDA-capable device is detected")
+    def get_device_pointer(self):
+        return _made_by("cuMemHostGetDevicePointer_v2", self._pointer, 0).value
 
-    def Device(self, index):
-        context = types.SimpleNamespace(push=lambda: self._stack(1), pop=lambda: self._stack(-1))
-        return types.SimpleNamespace(
-            name=lambda: "Emulated GPU",
-            compute_capability=lambda: self.capability,
-            get_attribute=lambda attribute: int(getattr(self, attribute)),
-            retain_primary_context=lambda: context,
-        )
+    def __del__(self):
+        self._free(self._pointer)
 
-    def Stream(self, flags=0):
-        self._require_context()
-        handle = self.emulator.emulator_new_stream()
 
-        def synchronize():
-            if self.emulator.emulator_synchronize(c_void_p(handle)):
-                raise Error("operation not permitted when stream is capturing")
+def mem_get_info():
+    total = c_size_t()
+    return _made_by("cuMemGetInfo_v2", byref(total), kind=c_size_t).value, total.value
 
-        def wait_for_event(event):
-            self.emulator.cudaStreamWaitEvent(c_void_p(handle), event._pointer, 0)
 
-        return types.SimpleNamespace(handle=handle, synchronize=synchronize, wait_for_event=wait_for_event)
+def mem_alloc(size):
+    return _Memory(_made_by("cuMemAlloc_v2", c_size_t(size)), size)
 
-    def Event(self, flags=0):
-        self._require_context()
-        return _Event(self.emulator)
 
-    def mem_get_info(self):
-        self._require_context()
-        return self.free_bytes, 4 << 30
+def pagelocked_zeros(size, dtype, mem_flags=0):
+    assert dtype is np.uint8
+    array = np.asarray(_Memory(_made_by("cuMemHostAlloc", c_size_t(size), mem_flags), size))
+    array[:] = 0
+    return array
 
-    def mem_alloc(self, size):
-        self._require_context()
-        memory = _Memory(size)
-        self.allocation_count += 1
-        self.live_memory.add(memory)
-        return memory
 
-    def pagelocked_zeros(self, size, dtype, mem_flags=0):
-        array = np.asarray(self.mem_alloc(size * np.dtype(dtype).itemsize))
-        array[:] = 0
-        return array
+def memcpy_htod_async(address, host, stream):
+    _copy("cuMemcpyHtoDAsync_v2", address, host.ctypes.data, host, stream)
 
-    def memcpy_htod_async(self, address, host, stream):
-        self._copy(address, host.ctypes.data, host, stream)
 
-    def memcpy_dtoh_async(self, host, address, stream):
-        self._copy(host.ctypes.data, address, host, stream)
+def memcpy_dtoh_async(host, address, stream):
+    _copy("cuMemcpyDtoHAsync_v2", host.ctypes.data, address, host, stream)
 
-    def _copy(self, to, source, host, stream):
-        self._require_context()
-        assert host.flags.c_contiguous
-        self.emulator.cuMemcpyAsync(c_void_p(to), c_void_p(source), c_size_t(host.nbytes), c_void_p(stream.handle))
 
-    def _stack(self, change):
-        self._thread.depth = self.depth + change
-        assert self.depth >= 0
-
-    def _require_context(self):
-        if not self.depth:
-            raise Error("invalid device context - no currently active context?")
+def _copy(name, to, source, host, stream):
+    assert host.flags.c_contiguous
+    _call(name, c_void_p(to), c_void_p(source), c_size_t(host.nbytes), c_void_p(stream.handle))

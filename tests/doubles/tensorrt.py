@@ -2,24 +2,40 @@
 
 import functools
 import importlib.machinery
+import sys
 import types
 from types import SimpleNamespace
 
 import numpy as np
 
-from tests.doubles.tensorrt_builder import Builder, Parser
+from tests.doubles.plugins import LauncherPlugins
+from tests.doubles.tensorrt_builder import Builder, Parser, tactic_sources
 from tests.doubles.tensorrt_runtime import Runtime
+from yolo_edge.plugins import build
+
+
+def install(version):
+    """For a whole process, which has no headers."""
+    double = Double(version, LauncherPlugins())
+    build.find_headers = lambda major=None: None
+    sys.modules[double.module.__name__] = double.module
+    return double
 
 
 class Double:
     def __init__(self, version, plugins):
-        self.version, self.plugins = tuple(map(int, version.split("."))), plugins
+        """`version` is TensorRT's, or "rtx" for TensorRT-RTX, which is nearest to 11."""
+        self.rtx, self.plugins = version == "rtx", plugins
+        self.version = (11, 0) if self.rtx else tuple(map(int, version.split(".")))
         self.configs = []  # of each build
         self.build_error = None
+        self.needs_cudnn = False
+        self.compilations = 0  # of TensorRT-RTX's kernels for a shape
         self.synchronizes = False  # as DLA engines do, which makes them impossible to capture
         self.distort = lambda head: head
-        self.module = types.ModuleType("tensorrt")
-        vars(self.module).update(self._names(), __version__=version, __spec__=importlib.machinery.ModuleSpec("", None))
+        self.module = types.ModuleType("tensorrt_rtx" if self.rtx else "tensorrt")
+        spec = importlib.machinery.ModuleSpec(self.module.__name__, None)
+        vars(self.module).update(self._names(), __version__="1.7.1" if self.rtx else version, __spec__=spec)
 
     def _names(self):
         typed = self.version >= (11,)
@@ -35,6 +51,7 @@ class Double:
             "PluginField": lambda name, data, kind: (name, data),
             "PluginFieldCollection": list,
             "PluginFieldType": SimpleNamespace(INT32="INT32"),
+            "TacticSource": tactic_sources(self.version),
             "IProfiler": type("IProfiler", (), {}),
             "init_libnvinfer_plugins": lambda logger, namespace: True,
             "get_plugin_registry": self._registry,
@@ -44,6 +61,11 @@ class Double:
             names["TensorIOMode"] = SimpleNamespace(INPUT=True)
         if self.version >= (10,):
             names.update(IProgressMonitor=type("IProgressMonitor", (), {}), TensorRTPhase=SimpleNamespace(BUILD=0))
+            names["ExecutionContextAllocationStrategy"] = SimpleNamespace(USER_MANAGED="USER_MANAGED")
+        if self.rtx:
+            names["BuilderFlag"].REQUIRE_USER_ALLOCATION = "REQUIRE_USER_ALLOCATION"
+            names["ComputeCapability"] = SimpleNamespace(CURRENT=-1)
+            names["DynamicShapesKernelSpecializationStrategy"] = SimpleNamespace(EAGER="EAGER")
         return names
 
     def _registry(self):

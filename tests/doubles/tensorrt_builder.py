@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import onnxruntime
 
+from yolo_edge.runtime.cuda import Gpu
+
 _ORT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
 
@@ -13,6 +15,20 @@ def plain_session(graph):
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def tactic_sources(version):
+    external = {"CUBLAS": 0, "CUBLAS_LT": 1, "CUDNN": 2} if version < (11,) else {}
+    return SimpleNamespace(**external, **({"EDGE_MASK_CONVOLUTIONS": 3} if version >= (8, 5) else {}))
+
+
+def _natural_heads(network, config):
+    """The type and layout that the last convolutions give, by NVIDIA's documentation of its formats."""
+    if "INT8" in config.flags:
+        return np.float32, "CHW32"
+    if "FP16" in config.flags or network.heads[0].dtype is np.float16:
+        return np.float16, "HWC8" if int(Gpu().architecture) >= 70 else "CHW2"
+    return np.float32, "LINEAR"
 
 
 class Tensor:
@@ -52,6 +68,7 @@ class Network:
 
     def _add_plugin(self, inputs, plugin):
         assert inputs == self.heads + self.inputs[1:]
+        self.plugin_inputs = inputs
         outputs = self.double.plugins.outputs(plugin, [(tensor.dtype, tensor.shape) for tensor in inputs])
         self.plugin, self.plugin_outputs = plugin, [Tensor(self.double, "unnamed", *output) for output in outputs]
         return SimpleNamespace(get_output=self.plugin_outputs.__getitem__)
@@ -76,10 +93,15 @@ class Parser:
 
 
 class Config:
-    def __init__(self, version):
+    def __init__(self, version, rtx):
         self.flags, self.profiles, self.workspace, self.timing_cache = {"TF32"}, [], None, None
         self.set_flag, self.clear_flag = self.flags.add, self.flags.discard
         self.add_optimization_profile = self.profiles.append
+        self.tactic_sources = sum(1 << source for source in vars(tactic_sources(version)).values())
+        self.get_tactic_sources = lambda: self.tactic_sources
+        self.set_tactic_sources = lambda sources: setattr(self, "tactic_sources", sources)
+        if rtx:
+            self.num_compute_capabilities, self.set_compute_capability = 0, lambda capability, index: True
         if version >= (8, 5):
             self.set_memory_pool_limit = lambda pool, size: setattr(self, "workspace", size)
         if version < (10,):
@@ -112,7 +134,7 @@ class Builder:
         return Network(self._double, flags)
 
     def create_builder_config(self):
-        return Config(self._double.version)
+        return Config(self._double.version, self._double.rtx)
 
     def create_optimization_profile(self):
         largest = {}
@@ -128,13 +150,19 @@ class Builder:
             monitor.phase_finish("Building")
         largest = config.profiles[0].largest if config.profiles else {}
         unbounded = [tensor.name for tensor in network.inputs if tensor.shape[0] < 0 and tensor.name not in largest]
+        if double.needs_cudnn and not config.tactic_sources & 1 << 2:
+            self._logger.log(1, "10: Internal Error (Could not find any implementation for node Conv_0.)")
+            return None
         if double.build_error or unbounded:
             self._logger.log(1, double.build_error or f"no optimization profile for {unbounded}")
             return None
         has_plugin = network.plugin is not None
         assert set(network.outputs) == set(network.plugin_outputs if has_plugin else network.heads)
-        # A weakly typed builder is free to hand the plugin FP16.
-        head_type = np.float16 if has_plugin and "FP16" in config.flags else network.heads[0].dtype
+        head_type, layout = network.heads[0].dtype, "LINEAR"
+        if has_plugin:
+            head_type, natural = _natural_heads(network, config)
+            offered = [(head_type if t in network.heads else t.dtype, t.shape) for t in network.plugin_inputs]
+            layout = natural if double.plugins.outputs(network.plugin, offered, natural) else "LINEAR"
         plan = {
             "version": double.version,
             "graph": network.graph,
@@ -144,5 +172,9 @@ class Builder:
             "heads": [(head_type, tensor.shape) for tensor in network.heads],
             "plugin": double.plugins.serialize(double.plugins.clone(network.plugin)) if has_plugin else None,
             "gather": network.gather,
+            "layout": layout,
+            "profiles": max(len(config.profiles), 1),
+            "flags": config.flags,
+            "tactic_sources": config.tactic_sources,
         }
         return pickle.dumps(plan)

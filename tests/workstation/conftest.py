@@ -2,6 +2,7 @@ import importlib.util
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -14,8 +15,20 @@ def rtx():
 
 
 @pytest.fixture
-def nvcc():
-    need(shutil.which("nvcc") or os.environ.get("CUDA_HOME"), "nvcc")
+def compilers():
+    need(os.environ.get("YOLO_EDGE_COMPILERS"), "the folder of .ci/install-compilers in YOLO_EDGE_COMPILERS")
+    return Path(os.environ["YOLO_EDGE_COMPILERS"])
+
+
+@pytest.fixture
+def use_nvcc(request, monkeypatch):
+    def choose(version):
+        if version == "default":
+            need(shutil.which("nvcc") or os.environ.get("CUDA_HOME"), "nvcc")
+        else:
+            monkeypatch.setenv("CUDA_HOME", str(request.getfixturevalue("compilers") / f"cuda-{version}"))
+
+    return choose
 
 
 @pytest.fixture

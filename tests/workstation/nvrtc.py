@@ -6,8 +6,9 @@ import sys
 nvrtc, program, size = ctypes.CDLL("libnvrtc.so.10.2"), ctypes.c_void_p(), ctypes.c_size_t()
 source = b'#include "gather.cuh"\n#include "nms.cuh"\n#include "preprocess.cuh"\n'
 nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernels.cu", 0, None, None)
-for kernel in ("gather<float>", "gather<__half>", "suppress<float>", "suppress<__half>"):
-    nvrtc.nvrtcAddNameExpression(program, f"yolo_edge::{kernel}".encode())
+for kernel in ("preprocess", "gather", "suppress"):
+    for value_type in ("float", "__half"):
+        nvrtc.nvrtcAddNameExpression(program, f"yolo_edge::{kernel}<{value_type}>".encode())
 flags = [flag.encode() for flag in sys.argv[1:]]
 status = nvrtc.nvrtcCompileProgram(program, len(flags), (ctypes.c_char_p * len(flags))(*flags))
 for part, stream in (("ProgramLog", sys.stderr), ("PTX", sys.stdout)):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,38 +11,57 @@ from pathlib import Path
 import pytest
 
 from tests.doubles import toolkit
-from tests.support import ROOT, need
+from tests.support import ROOT
 from yolo_edge import YoloEdgeError
 from yolo_edge.plugins import build
 from yolo_edge.plugins.library import Library, load_library
 
+KERNELS = 6
 
-def test_nvcc_compiles_with_no_warning_or_spill_and_within_a_nanos_limits(nvcc, tmp_path):
-    messages = build.compile_library(tmp_path / "lib.so", ["75", "87", "90"], None, ["-Xptxas", "-v"])
+
+@pytest.mark.parametrize(
+    "cuda, architectures",
+    [("11.2", "53 62 70 72"), ("11.8", "53 62 70 72 87"), ("12.2", "53 62 70 72 87"), ("default", "75 87 90")],
+)
+def test_nvcc_compiles_with_no_warning_or_spill_and_within_a_nanos_limits(use_nvcc, cuda, architectures, tmp_path):
+    use_nvcc(cuda)
+    messages = build.compile_library(tmp_path / "lib.so", architectures.split(), None, ["-Xptxas", "-v"])
     assert "warning" not in messages
     kernels = messages.split("Compiling entry function")[1:]
-    assert len(kernels) == 3 * 5
+    assert len(kernels) == len(architectures.split()) * KERNELS
     for kernel in kernels:
         assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in kernel
         registers, threads = int(re.search(r"Used (\d+) registers", kernel)[1]), 512 if "suppress" in kernel else 256
         assert registers * threads <= 32768
         assert all(int(size) <= 48 << 10 for size in re.findall(r"(\d+) bytes smem", kernel))
     assert not Library(str(tmp_path / "lib.so")).has_plugin
+    assert re.search(rb"GCC: \(.{1,60}\) 7\.5", (tmp_path / "lib.so").read_bytes()) or not cuda.startswith("11")
 
 
-def test_the_plugin_compiles_with_no_warning(nvcc, headers, tmp_path):
-    assert build.compile_library(tmp_path / "lib.so", ["87"], headers) == ""
+def test_headers_in_usr_include_leave_the_compilers_own_in_order(use_nvcc, tmp_path, monkeypatch):
+    use_nvcc("default")
+    sources = shutil.copytree(build.SOURCES, tmp_path / "csrc")
+    (sources / "plugin.cpp").write_text("#include <cstdlib>\n")
+    monkeypatch.setattr(build, "SOURCES", sources)
+    assert build.compile_library(tmp_path / "lib.so", ["87"], Path("/usr/include")) == ""
+
+
+@pytest.mark.parametrize("cuda", ["11.2", "12.2", "default"])
+def test_the_plugin_compiles_with_no_warning(use_nvcc, cuda, headers, tmp_path):
+    use_nvcc(cuda)
+    assert build.compile_library(tmp_path / "lib.so", ["75"], headers) == ""
 
 
 @pytest.mark.parametrize("architecture", ["50", "60", "70"])
-def test_jetpack_4s_compiler_takes_the_device_code(architecture):
-    need(os.environ.get("CUDA_10_2_LIB"), "the folder of CUDA 10.2's NVRTC in CUDA_10_2_LIB")
+def test_jetpack_4s_compiler_takes_the_device_code(compilers, architecture):
     flags = ["--std=c++14", f"-arch=compute_{architecture}", f"-I{build.SOURCES}", f"-I{toolkit.SOURCES / 'include'}"]
     program = [sys.executable, Path(__file__).with_name("nvrtc.py"), *flags]
-    environment = dict(os.environ, LD_LIBRARY_PATH=os.environ["CUDA_10_2_LIB"])
+    environment = dict(os.environ, LD_LIBRARY_PATH=str(compilers / "nvrtc-10.2/lib"))
     result = subprocess.run(program, env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
-    assert "release 10.2" in result.stdout and result.stdout.count(".entry") == 5 and ".local" not in result.stdout
+    assert (
+        "release 10.2" in result.stdout and result.stdout.count(".entry") == KERNELS and ".local" not in result.stdout
+    )
 
 
 def test_the_kernel_tests_pass_under_address_sanitizer(address_sanitizer):
@@ -96,7 +116,8 @@ def test_headers_of_another_tensorrt_are_refused(monkeypatch, tmp_path):
         build.find_headers(10)
 
 
-def test_a_compiler_error_is_one_line(nvcc, tmp_path):
+def test_a_compiler_error_is_one_line(use_nvcc, tmp_path):
+    use_nvcc("default")
     with pytest.raises(YoloEdgeError, match=r"^nvcc could not build the CUDA library: .*compute_1'?$"):
         build.compile_library(tmp_path / "lib.so", ["1"], None)
     assert not list(tmp_path.iterdir())

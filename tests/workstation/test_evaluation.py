@@ -14,11 +14,13 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from tests.board.kernels import make_model
 from tests.support import SAMPLE, command, data, scene, write_labelled_scene
-from yolo_edge import Detector, YoloEdgeError
+from yolo_edge import Detections, Detector, YoloEdgeError
 from yolo_edge.cli import evaluate as evaluate_command
 from yolo_edge.export.readers import read_model
 from yolo_edge.runtime.builder import build_engine
+from yolo_edge.runtime.evaluation import accuracy
 from yolo_edge.runtime.evaluation.accuracy import evaluate
 from yolo_edge.runtime.evaluation.dataset import Dataset, Label, Sample, match_classes
 from yolo_edge.runtime.evaluation.locate import read_dataset
@@ -233,3 +235,39 @@ def test_coco_json_with_gaps_text_ids_and_windows_paths(exported, folder):
 def test_categories_are_matched_by_name_before_order(theirs, used, expected):
     samples = [Sample(None, [Label(category, (0, 0, 1, 1)) for category in used], None)]
     assert match_classes(Dataset(None, samples, theirs, False), NAMES) == expected
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_ap_is_that_of_pycocotools_on_ties_crowds_empty_boxes_and_over_a_hundred_detections(seed):
+    random = np.random.RandomState(seed)
+
+    def boxes(count):
+        return np.hstack(
+            [random.randint(0, 4, (count, 2)), random.randint(0, 7, (count, 2)) ** (seed % 2) + seed % 3 * 3]
+        )
+
+    truths, results, wanted, found = [], [], [], []
+    for image in range(6):
+        labels = [
+            Label(random.randint(3), tuple(box), random.rand() < 0.15) for box in boxes(random.randint(12)).tolist()
+        ]
+        own = boxes(random.choice([0, 5, 30, 400])).astype(np.float32)
+        scores, class_ids = random.randint(1, 20, len(own)) / 20, random.randint(0, 3, len(own))
+        truths.append(labels)
+        results.append(Detections(np.hstack([own[:, :2], own[:, :2] + own[:, 2:]]), scores, class_ids, "abc", False))
+        wanted += [{"image_id": image, "category_id": c, "bbox": box, "iscrowd": crowd} for c, box, crowd in labels]
+        found += [
+            {"image_id": image, "category_id": c, "bbox": box, "score": value}
+            for box, value, c in zip(own.tolist(), scores.tolist(), class_ids.tolist())
+        ]
+    truth = COCO()
+    truth.dataset = {
+        "images": [{"id": image} for image in range(6)],
+        "categories": [{"id": category} for category in range(3)],
+        "annotations": [dict(label, id=number, area=1) for number, label in enumerate(wanted, 1)],
+    }
+    truth.createIndex()
+    evaluator = COCOeval(truth, truth.loadRes(found), "bbox")
+    evaluator.evaluate(), evaluator.accumulate(), evaluator.summarize()
+    ours = accuracy.score(truths, results, make_model())
+    assert (ours.ap, ours.ap50) == pytest.approx(100 * evaluator.stats[:2], abs=1e-9)

@@ -62,11 +62,11 @@ def test_the_main_job_and_its_error_without_a_gpu(rtx, tmp_path):
 @pytest.mark.parametrize("name", ["yolov5n", "yolov4-tiny"])
 def test_the_typed_fp16_graph_finds_what_fp32_finds(exported, name):
     content, (model, *_) = description.load(exported(name))
-    half = to_half(without_decode(content, model).SerializeToString())
+    half = to_half(without_decode(content, model).SerializeToString(), half_input=True)
     onnx.checker.check_model(half, full_check=True)
     for picture in ("dog", "bus", "person"):
         images = Preprocessor(model)([as_frame(cv2.imread(str(data(f"media/{picture}.jpg"))))])
-        heads = run_graph(half, images)
+        heads = run_graph(half, images.astype(np.float16))
         assert {head.dtype for head in heads} == {np.dtype(np.float16)}
         found, expected = (
             Postprocessor(model)([head[0] for head in outputs], model.default_settings()).rows()

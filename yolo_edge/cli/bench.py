@@ -1,12 +1,13 @@
 """yolo-bench"""
 
 import argparse
-import functools
 import itertools
 import logging
 import math
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Sequence
+
+import numpy as np
 
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.cli import common
@@ -16,6 +17,7 @@ from yolo_edge.jetson import benchmark
 from yolo_edge.jetson.benchmark_text import as_text, load_as_text
 from yolo_edge.jetson.board import Board, read_board
 from yolo_edge.jetson.sensors import Sensors
+from yolo_edge.plugins.structs import Settings
 from yolo_edge.runtime import description
 
 log = logging.getLogger(__name__)
@@ -27,13 +29,14 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     parser = common.make_parser("yolo-bench", "Time models from frame to boxes, whole and by stage.")
     add = parser.add_argument
     add("models", nargs="+", type=Path, metavar="model", help="an engine, ours or another tool's, or an .onnx export")
-    add("--source", metavar="PATH", help="real frames (default: generated 1080p ones)")
+    add("--source", metavar="PATH", help="real frames (default: drawn 1080p ones, with objects)")
     add("--runs", type=common.positive, default=200, metavar="N", help="(default: 200)")
     add("--layers", action="store_true", help="also time each of an engine's layers")
     add("--sustain", type=common.positive, metavar="SECONDS", help="then keep it busy, and show how it holds up")
     add("--matrix", action="store_true", help="build each export in every precision that it allows, and time those")
-    add("--json", metavar="FILE", help="write a line of JSON a model; - is standard output")
+    common.add_json(parser, "model")
     common.add_detector_options(parser, conf=0.25)
+    parser.set_defaults(conf=None)
     common.run(parser, _bench, argv)
 
 
@@ -42,6 +45,7 @@ def _bench(args: argparse.Namespace) -> None:
         require_file(path)
         if not _is_foreign(path) and description.load(path)[1].engine is None and args.layers and not args.matrix:
             raise YoloEdgeError(f"--layers times the layers of an engine, and {path} is an export")
+    frames = _frames(args.source)
     paths = _build_matrix(args.models) if args.matrix else args.models
     board = read_board()
     sensors = Sensors() if board.name else None
@@ -51,9 +55,9 @@ def _bench(args: argparse.Namespace) -> None:
                 from yolo_edge.jetson.foreign_engine import benchmark_foreign
 
                 log.info("%s has no description beside it, so only its network can be timed", path)
-                result = benchmark_foreign(path, args.runs, args.layers, board, sensors)
+                result = benchmark_foreign(path, frames, args.runs, args.layers, board, sensors)
             else:
-                result = _measure(args, path, board, sensors)
+                result = _measure(args, path, frames, board, sensors)
             write_json(result)
             if args.json != "-":
                 common.say(as_text(result) + "\n")
@@ -64,7 +68,6 @@ def _is_foreign(path: Path) -> bool:
 
 
 def _build_matrix(exports: Sequence[Path]) -> List[Path]:
-    from yolo_edge.runtime.build_process import in_child_process
     from yolo_edge.runtime.builder import build_engine
 
     engines = []
@@ -72,20 +75,35 @@ def _build_matrix(exports: Sequence[Path]) -> List[Path]:
         for precision in ["int8"] if description.load(export)[1].model.int8 else ["fp32", "fp16"]:
             out = export.with_name(f"{export.stem}.{precision}.trt")
             try:
-                engines.append(in_child_process(functools.partial(build_engine, export, out, precision=precision)))
+                engines.append(build_engine(export, out, precision=precision))
             except NoInt8Error:
                 log.warning("leaving out %s: this GPU has no INT8 arithmetic", export)
     return engines
 
 
-def _measure(args: argparse.Namespace, path: Path, board: Board, sensors: Optional[Sensors]) -> Dict[str, Any]:
-    if args.source is None:
-        frames = benchmark.stand_in_frames(description.load(path)[1].check.picture)
-    else:
-        from yolo_edge.runtime.sources import Shots, find_sources
+def _frames(source: Optional[str]) -> List[np.ndarray]:
+    from yolo_edge.jetson.scene import drawn_frames
+    from yolo_edge.runtime.sources import Shots, find_sources
 
-        frames = [shot.picture for shot in itertools.islice(Shots(find_sources([args.source])), _MAX_FRAMES)]
-    with Detector(path, **common.detector_options(args)) as detector:
+    if source is None:
+        return drawn_frames()
+    return [shot.picture for shot in itertools.islice(Shots(find_sources([source])), _MAX_FRAMES)]
+
+
+def _detector_options(args: argparse.Namespace, path: Path, frame: np.ndarray) -> Dict[str, Any]:
+    options, usual = common.detector_options(args), Settings().conf
+    if args.conf is not None:
+        return options
+    conf = usual if args.source else benchmark.threshold_with_objects(path, frame, options)
+    if conf != usual:
+        log.info("%s knows none of the drawn objects, so it runs at --conf %.2g; or give --source", path, conf)
+    return dict(options, conf=conf)
+
+
+def _measure(
+    args: argparse.Namespace, path: Path, frames: List[np.ndarray], board: Board, sensors: Optional[Sensors]
+) -> Dict[str, Any]:
+    with Detector(path, **_detector_options(args, path, frames[0])) as detector:
         result = benchmark.benchmark(detector, frames, args.runs, board, sensors)
         if args.sustain:
             steps, result["sustained"] = math.ceil(args.sustain / _SUSTAINED_STEP_SECONDS), []

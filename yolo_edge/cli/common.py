@@ -16,6 +16,8 @@ from yolo_edge.files import replacing
 from yolo_edge.runtime.model import NMS_KINDS
 from yolo_edge.runtime.streams.addresses import hide_passwords
 
+_RESTART = "import sys; sys.path[:] = {path}; from {module} import main; main()"
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> Any:
@@ -33,6 +35,19 @@ def positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def add_json(parser: argparse.ArgumentParser, each: str) -> None:
+    explanation = f"write a line of JSON for each {each}; - is standard output"
+    parser.add_argument("--json", type=_json_destination, metavar="FILE", help=explanation)
+
+
+def _json_destination(text: str) -> str:
+    """Another name for standard output, such as /dev/stdout, would not follow it to its new descriptor."""
+    with contextlib.suppress(OSError):
+        if os.path.samestat(os.stat(text), os.fstat(1)):
+            return "-"
+    return text
 
 
 def add_nms_rule(parser: argparse.ArgumentParser) -> None:
@@ -91,8 +106,26 @@ def _write_line(file: IO[str], record: Any) -> None:
     file.flush()
 
 
+def _leave_ascii_locale(module: str) -> None:
+    """Under a service's locale, Python 3.6 can name no file but in ASCII. Later versions switch to UTF-8 themselves."""
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("LC_ALL") != "C.UTF-8":
+        program = [sys.executable, "-c", _RESTART.format(path=ascii(sys.path), module=module), *sys.argv[1:]]
+        os.execve(sys.executable, program, dict(os.environ, LC_ALL="C.UTF-8"))
+
+
+def _keep_output_for_results() -> None:
+    """NVIDIA's camera and codec libraries print to descriptor 1, so results move to a copy and it joins stderr."""
+    original = sys.__stdout__
+    if original is not None and sys.stdout is original:
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding=original.encoding)
+        os.dup2(2, 1)
+
+
 def run(parser: argparse.ArgumentParser, command: Callable[[argparse.Namespace], None], argv: Any) -> None:
+    if argv is None:
+        _leave_ascii_locale(command.__module__)
     args = parser.parse_args(argv)
+    _keep_output_for_results()
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # our one line says what FFmpeg's many would
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     log = logging.getLogger("yolo_edge")

@@ -5,6 +5,7 @@ import collections
 import contextlib
 import logging
 import os
+import sys
 from pathlib import Path
 from typing import Any, Dict, Optional, Sequence
 
@@ -23,7 +24,7 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add = parser.add_argument
     add("model", type=Path, help="a .trt engine or an .onnx export")
     add("sources", nargs="+", metavar="source", help=_SOURCES)
-    add("--json", metavar="FILE", help="write a line of JSON a frame; - is standard output")
+    common.add_json(parser, "frame")
     add("--save", type=Path, metavar="PATH", help="draw the boxes, into a file or a folder")
     add("--show", action="store_true", help="draw the boxes in a window; q stops")
     add("--capture", choices=CAPTURES, default="auto", help="what reads cameras and videos")
@@ -48,7 +49,9 @@ def _detect(args: argparse.Namespace) -> None:
         annotator = Annotator(sources, args.save) if args.save else None
         inputs = [args.model, description_path(args.model), *(source.path for source in sources)]
         write_json = scope.enter_context(common.json_lines(args.json, inputs))
-        silent = (args.json in (None, "-") and os.isatty(1)) or not os.isatty(2) or any(s.address for s in sources)
+        silent = (
+            (args.json in (None, "-") and sys.stdout.isatty()) or not os.isatty(2) or any(s.address for s in sources)
+        )
         total = None if silent else expected_frames(sources)
         bar = scope.enter_context(tqdm(total=total, unit=" frames", leave=False, disable=silent))
         scope.enter_context(pipeline)

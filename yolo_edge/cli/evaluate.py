@@ -19,7 +19,7 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     parser.add_argument("--data", type=Path, required=True, metavar="PATH", help="COCO JSON, a yaml or a YOLO folder")
     parser.add_argument("--images", type=Path, metavar="DIR", help="the pictures of COCO JSON, if they are elsewhere")
     parser.add_argument("--augment", action="store_true", help="test-time augmentation: three scales, one mirrored")
-    parser.add_argument("--json", metavar="FILE", help="write a line of JSON a model; - is standard output")
+    common.add_json(parser, "model")
     common.add_detector_options(parser, conf=0.001, iou=None)
     parser.set_defaults(multi_label=True)
     common.run(parser, _evaluate, argv)

@@ -87,14 +87,13 @@ def _refuse_idle_options(args: argparse.Namespace, exported: bool) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    from yolo_edge.runtime.build_process import in_child_process
     from yolo_edge.runtime.tensorrt_api import installed_libraries
 
     exported = Path(args.model).suffix.lower() in (".onnx", ".trt")
     _refuse_idle_options(args, exported)
     args.precision = "int8" if args.int8 else "fp16" if args.fp16 else "fp32"
     if exported and not args.calib:
-        common.say(in_child_process(lambda: _build(args, Path(args.model), args.out)))
+        common.say(_build(args, Path(args.model), args.out))
         return
     export = _write_onnx(args)
     if args.onnx_only:

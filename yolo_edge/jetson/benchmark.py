@@ -4,6 +4,7 @@ import itertools
 import platform
 import resource
 import time
+from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 import yolo_edge
 from yolo_edge.jetson.board import Board
 from yolo_edge.jetson.sensors import Monitor, Sensors
+from yolo_edge.plugins.structs import Settings
 from yolo_edge.runtime.detector import Detector
 
 FORMAT = 1
@@ -18,12 +20,16 @@ PERCENTILES = (50, 95, 99)
 WHOLE = "frame to boxes"
 WARM_UP_RUNS = 5
 _BATCHES_A_CALL = 16
+_DRAWN_OBJECTS, _LOWEST_CONF = 6, 1e-6
 
 
-def stand_in_frames(picture: np.ndarray) -> List[np.ndarray]:
-    """A few 1080p frames, so that they do not all stay in the processor's cache."""
-    rows, columns = (np.arange(new) * old // new for new, old in zip((1080, 1920), picture.shape))
-    return [np.ascontiguousarray(np.roll(picture, 16 * shift, axis=1)[rows][:, columns]) for shift in range(8)]
+def threshold_with_objects(path: Path, frame: np.ndarray, options: Dict[str, Any]) -> float:
+    """The usual one, or for a model that knows none of the drawn objects, one low enough to pass as many boxes."""
+    options = {**options, "conf": _LOWEST_CONF}
+    with Detector(path, **options) as detector:
+        scores = detector(frame).scores[:_DRAWN_OBJECTS]
+    usual = Settings().conf
+    return usual if not len(scores) or scores[0] > usual else 0.99 * float(scores[-1])
 
 
 def percentiles(milliseconds: Sequence[float]) -> Dict[str, float]:

@@ -1,11 +1,13 @@
 """What this machine is. Everything is read from files below a root, and anything may be missing."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
 from typing import NamedTuple, Optional
 
 ROOT = Path("/")
+_MAX_FILE_BYTES = 1 << 16
 
 # The model string is unreliable, so the module's part number goes first and its chip second.
 _MODULES = (
@@ -49,11 +51,16 @@ class Board(NamedTuple):
 
 
 def read_file(path: Path) -> str:
-    """Empty if it is missing or unreadable, as sensors are that are offline or for root only."""
+    """Empty if it is missing or unreadable, as sensors are that are powered down or for root only."""
     try:
-        return path.read_bytes().decode(errors="replace").strip("\0 \n")
+        descriptor = os.open(str(path), os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            content = os.read(descriptor, _MAX_FILE_BYTES)  # a file object would answer EAGAIN with None
+        finally:
+            os.close(descriptor)
     except OSError:
         return ""
+    return content.decode(errors="replace").strip("\0 \n")
 
 
 def _find(pattern: str, text: str) -> Optional[str]:

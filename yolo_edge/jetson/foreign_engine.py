@@ -2,32 +2,32 @@
 
 import hashlib
 import json
+import logging
 from pathlib import Path
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Optional, Sequence
 
+import cv2
 import numpy as np
 
 from yolo_edge.errors import NoGpuError, YoloEdgeError
 from yolo_edge.jetson.benchmark import WARM_UP_RUNS, circumstances, peak_memory_mb, percentiles, under_load
 from yolo_edge.jetson.board import Board
 from yolo_edge.jetson.sensors import Sensors
+from yolo_edge.plugins.library import load_library
 from yolo_edge.runtime.cuda import Gpu
-from yolo_edge.runtime.tensorrt_api import Runner, installed_libraries, load_tensorrt
+from yolo_edge.runtime.graph import Replay
+from yolo_edge.runtime.runner import Runner, Shape
+from yolo_edge.runtime.tensorrt_api import TensorRt, installed_libraries, load_tensorrt
+
+log = logging.getLogger(__name__)
 
 _LARGEST_ELEMENT_BYTES = 8
 
 
-def _without_metadata(content: bytes) -> bytes:
-    """Ultralytics puts the length of some JSON, and that JSON, in front of the plan."""
-    end = 4 + int.from_bytes(content[:4], "little")
-    try:
-        return content[end:] if content[4:5] == b"{" and json.loads(content[4:end]) is not None else content
-    except ValueError:
-        return content
-
-
-def benchmark_foreign(path: Path, runs: int, layers: bool, board: Board, sensors: Optional[Sensors]) -> Dict[str, Any]:
-    """The network alone, on zeros, at its profile's best shape: what comes before and after it is unknown."""
+def benchmark_foreign(
+    path: Path, frames: Sequence[np.ndarray], runs: int, layers: bool, board: Board, sensors: Optional[Sensors]
+) -> Dict[str, Any]:
+    """The network alone, timed as our own is: by events around a CUDA graph. What comes before and after is unknown."""
     content = path.read_bytes()
     try:
         gpu = Gpu()
@@ -35,48 +35,89 @@ def benchmark_foreign(path: Path, runs: int, layers: bool, board: Board, sensors
         raise NoGpuError(f"cannot run {path}: {error}; an engine runs only on the kind of GPU that built it") from None
     tensorrt = load_tensorrt((installed_libraries() or ["tensorrt"])[0])
     tensorrt.api.init_libnvinfer_plugins(tensorrt.logger, "")
+    digest = hashlib.sha256(content).hexdigest()
     with gpu:
         free = gpu.free_bytes()
-        runner, stream = Runner(tensorrt, _without_metadata(content)), gpu.stream()
-        shapes = runner.use_best_shapes()
-        if any(size < 0 for shape in shapes.values() for size in shape):
-            raise YoloEdgeError(f"{path} has outputs whose size depends on the data; time it with trtexec")
-        buffers = {name: gpu.buffer(_LARGEST_ELEMENT_BYTES * max(int(np.prod(s)), 1)) for name, s in shapes.items()}
-        for buffer in buffers.values():
-            gpu.upload(buffer, stream)
-        runner.bind({name: buffer.address for name, buffer in buffers.items()})
-        start, end = gpu.event(timed=True), gpu.event(timed=True)
-
-        def run() -> float:
-            start.record(stream)
-            runner.enqueue(stream.handle)
-            end.record(stream)
-            stream.synchronize()
-            return end.time_since(start)
-
-        def frames() -> int:
-            run()
-            return batch
-
-        first = next(iter(shapes.values()))
-        batch = first[0] if len(first) == 4 else 1
-        times = [run() for _ in range(WARM_UP_RUNS + runs)][WARM_UP_RUNS:]
-        digest = hashlib.sha256(content).hexdigest()
+        engine = _Engine(tensorrt, gpu, _without_metadata(content), frames)
+        times = [engine.milliseconds() for _ in range(WARM_UP_RUNS + runs)][WARM_UP_RUNS:]
         result = dict(
             circumstances(board, f"{tensorrt.title} {tensorrt.version} ({gpu.name})"),
             model=str(path),
             sha256=digest,
             export_sha256=digest,
-            size=list(first[:-3:-1]),
-            batch=batch,
+            size=list(engine.shape[:-3:-1]),
+            batch=engine.batch,
             precision="unknown",
             runs=runs,
             latency_ms={"network": percentiles(times)},
-            throughput=under_load(frames, min(sum(times) / 1e3, 5), sensors),
+            throughput=under_load(engine.run, min(sum(times) / 1e3, 5), sensors),
             peak_memory_mb=peak_memory_mb(max(free - gpu.free_bytes(), 0)),
         )
         if layers:
-            result["layers_ms"] = runner.time_layers(run)
-        runner.close()
+            result["layers_ms"] = engine.time_layers()
+        engine.close()
         gpu.release_all()
     return result
+
+
+class _Engine:
+    """At the shapes that it was tuned for."""
+
+    def __init__(self, tensorrt: TensorRt, gpu: Gpu, plan: bytes, frames: Sequence[np.ndarray]) -> None:
+        self._runner, self._stream = Runner(tensorrt, gpu, plan), gpu.stream()
+        inputs = self._runner.best_input_shapes()
+        self._context = self._runner.new_context(inputs, self._stream)
+        self.shape = max(inputs.values(), key=len)
+        self.batch = self.shape[0] if len(self.shape) == 4 else 1
+        types = {tensorrt.api.float32: np.float32, tensorrt.api.float16: np.float16}
+        addresses = {}
+        for name, tensor in self._runner.tensors.items():
+            shape = self._context.shape(name)
+            if min(shape, default=0) < 0:
+                raise YoloEdgeError("the size of this engine's outputs depends on the data; time it with trtexec")
+            buffer = gpu.buffer(_LARGEST_ELEMENT_BYTES * max(int(np.prod(shape)), 1))
+            if tensor.is_input and len(shape) == 4 and shape[1] == 3 and tensor.dtype in types:
+                images = _as_images(frames, shape).astype(types[tensor.dtype])
+                buffer.host[: images.nbytes] = images.reshape(-1).view(np.uint8)
+            gpu.upload(buffer, self._stream)
+            addresses[name] = buffer.address
+        self._context.bind(addresses)
+        self._replay = Replay(load_library(gpu.architecture), self._stream, self._context.enqueue)
+        if not self._replay.captured:
+            log.warning("this engine cannot be captured in a CUDA graph, so its time includes its many launches")
+        self._start, self._end = gpu.event(timed=True), gpu.event(timed=True)
+
+    def milliseconds(self) -> float:
+        self._start.record(self._stream)
+        self._replay()
+        self._end.record(self._stream)
+        self._stream.synchronize()
+        return self._end.time_since(self._start)
+
+    def run(self) -> int:
+        """Gives the number of frames."""
+        self.milliseconds()
+        return self.batch
+
+    def time_layers(self) -> Dict[str, float]:
+        return self._context.time_layers(self._stream.synchronize)
+
+    def close(self) -> None:
+        self._replay.close()
+        self._runner.close()
+
+
+def _as_images(frames: Sequence[np.ndarray], shape: Shape) -> np.ndarray:
+    """RGB planes from 0 to 1, as YOLOs take them. On zeros a GPU draws less power, and an NMS has nothing to do."""
+    batch, _, height, width = shape
+    resized = np.stack([cv2.resize(frames[slot % len(frames)], (width, height)) for slot in range(batch)])
+    return np.ascontiguousarray(resized[..., ::-1].transpose(0, 3, 1, 2)) / 255
+
+
+def _without_metadata(content: bytes) -> bytes:
+    """Ultralytics puts the length of some JSON, and that JSON, in front of the plan."""
+    end = 4 + int.from_bytes(content[:4], "little")
+    try:
+        return content[end:] if content[4:5] == b"{" and json.loads(content[4:end]) is not None else content
+    except (ValueError, RecursionError):
+        return content

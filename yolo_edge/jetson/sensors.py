@@ -13,7 +13,6 @@ from yolo_edge.jetson.board import ROOT, read_file
 _TOTAL_RAILS = ("POM_5V_IN", "VDD_IN", "VIN")
 # Boards with no total have these, which do not contain each other.
 _PART_RAILS = (("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"), ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"))
-_THOR_RAILS = ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0")
 
 
 class Reading(NamedTuple):
@@ -36,14 +35,21 @@ def _largest(paths: Iterable[Path], unit: float) -> Optional[float]:
     return max(values, default=None)  # an offline thermal zone reads -256
 
 
-def _rails(root: Path) -> Dict[str, Sequence[Path]]:
-    """For each rail, the files whose product is its microwatts, or the one file with its milliwatts."""
-    rails: Dict[str, Sequence[Path]] = {}
+class _Rail(NamedTuple):
+    files: Sequence[Path]
+    per_watt: float  # of the product of the files' numbers
+
+
+def _rails(root: Path) -> Dict[str, _Rail]:
+    rails = {}
     for device in sorted((root / "sys/bus/i2c/devices").glob("*")):
         for label in device.glob("iio*device*/rail_name_[0-2]"):
-            rails[read_file(label)] = [label.with_name(f"in_power{label.name[-1]}_input")]
+            rails[read_file(label)] = _Rail([label.with_name(f"in_power{label.name[-1]}_input")], 1e3)
         for label in device.glob("hwmon/hwmon*/in[1-3]_label"):
-            rails[read_file(label)] = [label.with_name(f"{kind}{label.name[2]}_input") for kind in ("in", "curr")]
+            millivolts_and_milliamps = [label.with_name(f"{kind}{label.name[2]}_input") for kind in ("in", "curr")]
+            rails[read_file(label)] = _Rail(millivolts_and_milliamps, 1e6)
+        for microwatts in device.glob("hwmon/hwmon*/power1_input"):  # the INA238 at the input of Thor's carrier
+            rails[read_file(microwatts.with_name("label")) or "VIN"] = _Rail([microwatts], 1e6)
     return rails
 
 
@@ -53,7 +59,7 @@ class Sensors:
             return [folder / value for folder in root.glob(pattern) if re.search(kinds, read_file(folder / file), re.I)]
 
         rails = _rails(root)
-        choices = [*([name] for name in _TOTAL_RAILS), *_PART_RAILS, _THOR_RAILS]
+        choices = [*([name] for name in _TOTAL_RAILS), *_PART_RAILS]
         self.rail_names = next((list(names) for names in choices if all(name in rails for name in names)), [])
         self._rails = [rails[name] for name in self.rail_names]
         thermal = "sys/devices/virtual/thermal/"
@@ -82,12 +88,12 @@ class Sensors:
     def _watts(self) -> Optional[float]:
         """Never a part of the sum passed off as the whole."""
         total = 0.0
-        for files in self._rails:
-            watts = 1.0
-            for value in map(_number, files):
+        for rail in self._rails:
+            watts = 1 / rail.per_watt
+            for value in map(_number, rail.files):
                 if value is None:
                     return None
-                watts *= value / 1e3
+                watts *= value
             total += watts
         return total if self._rails else None
 

@@ -58,7 +58,9 @@ def compile_library(out: Path, architectures: Sequence[str], headers: Optional[P
         command += ["-gencode", f"arch=compute_{architecture},code=sm_{architecture}"]
     command += [str(SOURCES / "launchers.cu"), str(SOURCES / "streams.cpp")]
     if headers is not None:
-        command += ["-isystem", str(headers), str(SOURCES / "plugin.cpp"), "-ldl"]
+        # As -isystem, /usr/include would come before g++'s own headers and break them. Compilers search it anyway.
+        include = [] if headers.resolve() == Path("/usr/include") else ["-isystem", str(headers)]
+        command += [*include, str(SOURCES / "plugin.cpp"), "-ldl"]
     with replacing(out) as draft:
         result = subprocess.run([*command, "-o", str(draft)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         messages = result.stdout.decode(errors="replace")

@@ -29,7 +29,7 @@ class Library:
         self._workspace_bytes = self._declare("workspace_bytes", c_size_t, POINTER(Config), c_int)
         self._detect = self._checked("detect", POINTER(Config), c_void_p, c_int, c_int, *[c_void_p] * 4)
         self._end_capture = self._declare("end_capture", c_int, c_void_p, POINTER(c_void_p))
-        self.preprocess = self._checked("preprocess", *[c_void_p] * 3, *[c_int] * 4, c_float, c_void_p)
+        self.preprocess = self._checked("preprocess", *[c_void_p] * 3, *[c_int] * 5, c_float, c_void_p)
         self.begin_capture = self._checked("begin_capture", c_void_p)
         self.launch_graph = self._checked("launch_graph", c_void_p, c_void_p)
         self.destroy_graph = self._checked("destroy_graph", c_void_p)
@@ -45,14 +45,14 @@ class Library:
         self,
         config: Config,
         heads: Sequence[int],
-        half: bool,
+        head_format: int,
         batch: int,
         overrides: Optional[int],
         workspace: int,
         outputs: Sequence[int],
         stream: int,
     ) -> None:
-        self._detect(config, _pointers(heads), half, batch, overrides, workspace, _pointers(outputs), stream)
+        self._detect(config, _pointers(heads), head_format, batch, overrides, workspace, _pointers(outputs), stream)
 
     def end_capture(self, stream: int) -> Optional[int]:
         """The captured graph, or None if the work could not be captured."""

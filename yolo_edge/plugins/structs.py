@@ -13,6 +13,14 @@ MAX_CANDIDATES = 30000
 
 DECODES = ("exponential", "squared")
 CANDIDATES_CAPPED, DETECTIONS_CAPPED, NOT_FINITE = 1, 2, 4
+HEAD_FORMATS = (
+    (np.float32, "LINEAR"),
+    (np.float16, "LINEAR"),
+    (np.float16, "CHW2"),
+    (np.float16, "HWC8"),
+    (np.float32, "CHW32"),
+)
+FLOAT_LINEAR, HALF_LINEAR = 0, 1  # places in HEAD_FORMATS
 NV12, GREY, BGR, BGRX = 0, 1, 3, 4
 
 PLUGIN_NAME, PLUGIN_VERSION, PLUGIN_FIELD = "YoloEdgeNms", "1", "config"

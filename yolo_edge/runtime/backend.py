@@ -1,7 +1,7 @@
 """What Detector asks of a backend."""
 
 import abc
-from typing import Dict, List, Optional, Sequence
+from typing import Any, Dict, List, Optional, Sequence
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.plugins.structs import Settings
@@ -10,13 +10,21 @@ from yolo_edge.runtime.frames import Frame
 
 
 class Backend(abc.ABC):
-    """Not thread-safe: Detector takes care of that."""
+    """One `upload` may overlap any other call but `close`. Detector makes all the rest take turns."""
 
     name: str
+    uses_cuda_graphs = False
 
     @abc.abstractmethod
     def detect(self, frames: Sequence[Frame], settings: Settings) -> List[Found]:
         """One answer for each of any number of frames."""
+
+    def upload(self, frames: Sequence[Frame]) -> Any:
+        """Do for up to one batch what can be done while another runs. The result is for `run`."""
+        return frames
+
+    def run(self, uploaded: Any, settings: Settings) -> List[Found]:
+        return self.detect(uploaded, settings)
 
     @abc.abstractmethod
     def time_stages(self, frames: Sequence[Frame], settings: Settings) -> Dict[str, float]:

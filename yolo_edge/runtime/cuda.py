@@ -1,12 +1,13 @@
 """Everything that touches pycuda."""
 
-import ctypes.util
+import ctypes
+import functools
 import importlib
 from typing import Any, List, NamedTuple
 
 import numpy as np
 
-from yolo_edge.errors import NoGpuError, YoloEdgeError, missing_package
+from yolo_edge.errors import NoGpuError, NoPycudaError, YoloEdgeError, missing_package
 
 _NON_BLOCKING = 1  # a stream that ignores the default one, which other libraries may use during a capture
 
@@ -22,16 +23,26 @@ class Buffer(NamedTuple):
 def _start_driver() -> Any:
     try:
         driver = importlib.import_module("pycuda.driver")
-    except ImportError as error:
-        if ctypes.util.find_library("cuda") is None:
+    except Exception as error:  # built against another NumPy, it raises SystemError or RuntimeError
+        try:
+            ctypes.CDLL("libcuda.so.1")
+        except OSError:
             raise NoGpuError("this machine has no NVIDIA GPU driver") from error
         absent = isinstance(error, ModuleNotFoundError)
-        raise NoGpuError(missing_package("pycuda") if absent else f"pycuda does not load: {error}") from error
+        raise NoPycudaError(missing_package("pycuda") if absent else f"pycuda does not load: {error}") from error
     try:
         driver.init()
     except driver.Error as error:
         raise NoGpuError(f"no NVIDIA GPU can be used: {error}") from error
     return driver
+
+
+@functools.lru_cache(maxsize=None)
+def _primary_context(driver: Any) -> Any:
+    """Never freed, even at exit: pycuda would call cuCtxDetach on it, which a primary context does not allow."""
+    context = driver.Device(0).retain_primary_context()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+    return context
 
 
 class Gpu:
@@ -47,11 +58,14 @@ class Gpu:
         self.name: str = device.name()
         self.architecture = "{}{}".format(*capability)
         self.has_int8 = capability == (6, 1) or capability >= (7, 0)
-        # A Jetson's GPU reads host memory in place. But Nano and TX2 cache none of it, and the resize
-        # reads most bytes several times, so they still copy.
+        # A Jetson's GPU reaches host memory in place, but never caches it. That suits results, which it writes
+        # once, and not frames, whose bytes the resize reads several times. Before Xavier the CPU has no cache for it.
         integrated = device.get_attribute(self._driver.device_attribute.INTEGRATED)
-        self.maps_memory = bool(integrated) and capability >= (7, 2)
-        self._context = device.retain_primary_context()
+        self.maps_results = bool(integrated) and capability >= (7, 2)
+        try:
+            self._context = _primary_context(self._driver)
+        except self._driver.Error as error:
+            raise NoGpuError(f"{self.name} cannot be used: {error}") from error
         self._device_memory: List[Any] = []
         self._host_memory: List[np.ndarray] = []
 

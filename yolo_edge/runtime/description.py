@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import shlex
 import zlib
 from pathlib import Path
 from typing import Any, Dict, NamedTuple, Optional, Tuple
@@ -32,6 +33,11 @@ class Engine(NamedTuple):
     plugin: bool
     plugin_note: str  # why there is no plugin
     export_sha256: str  # of the export that it was built from
+
+    def command(self, path: Path) -> str:
+        """The one that builds the engine at `path` again."""
+        flags = [] if self.precision == "fp32" else [f"--{self.precision}"]
+        return " ".join(["yolo-export", shlex.quote(str(path.with_suffix(".onnx"))), *flags])
 
 
 class Description(NamedTuple):

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Sequence, Tuple, Union, overload
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple, Union, overload
 
 import numpy as np
 
@@ -46,12 +46,12 @@ class Detector:
         multi_label = rule.multi_label if multi_label is None else multi_label
         self.settings = checked(Settings(conf, iou, rule.beta, multi_label, agnostic, max_detections))
         self._class_ids = np.array(self.model.class_ids, np.int32)
-        self._backend = _open_backend(self.path, content, described, self.settings)
-        self.backend_name = self._backend.name
+        self._backend = _open_backend(self.path, content, described)
+        self.backend_name, self.uses_cuda_graphs = self._backend.name, self._backend.uses_cuda_graphs
         self._padding_notice = PaddingNotice()
-        self._lock = threading.Lock()
+        self._run_lock, self._upload_lock = locks = threading.Lock(), threading.Lock()
         self._process = os.getpid()
-        self._release = weakref.finalize(self, _close_backend, self._backend, self._lock, self._process)
+        self._release = weakref.finalize(self, _close_backend, self._backend, locks, self._process)
 
     @overload
     def __call__(self, frames: Union[np.ndarray, Nv12]) -> Detections: ...
@@ -65,21 +65,36 @@ class Detector:
             return self._detect([as_frame(frame) for frame in frames]) if frames else []
         return self._detect([as_frame(frames)])[0]
 
+    def upload(self, pictures: Sequence[Any]) -> Callable[[], List[Detections]]:
+        """Start up to one batch on its way to the GPU, even while another runs. Call the result to run it."""
+        frames = [as_frame(picture) for picture in pictures]
+        if not 0 < len(frames) <= self.model.batch:
+            raise YoloEdgeError(f"a batch holds 1 to {self.model.batch} frames, not {len(frames)}")
+        with self._turn(self._upload_lock):
+            uploaded = self._open().upload(frames)
+
+        def run() -> List[Detections]:
+            with self._turn(self._run_lock):
+                answers = self._open().run(uploaded, self.settings)
+            return list(map(self._in_source_pixels, answers, frames))
+
+        return run
+
     def time_stages(self, frames: Sequence[Any]) -> Dict[str, float]:
         """Milliseconds in each stage for one batch of frames."""
         batch = [as_frame(frame) for frame in frames[: self.model.batch]]
-        with self._turn():
+        with self._turn(self._run_lock):
             return self._open().time_stages(batch, self.settings)
 
     def time_layers(self, frames: Sequence[Any]) -> Dict[str, float]:
         """Milliseconds in each of an engine's layers, by TensorRT's profiler, which then stays attached."""
         self.time_stages(frames)
-        with self._turn():
+        with self._turn(self._run_lock):
             return self._open().time_layers()
 
     def gpu_bytes(self) -> Optional[int]:
         """How far the GPU's free memory has fallen since this was opened; None on ONNX Runtime."""
-        with self._turn():
+        with self._turn(self._run_lock):
             return self._open().gpu_bytes()
 
     def close(self) -> None:
@@ -91,10 +106,10 @@ class Detector:
     def __exit__(self, *_: Any) -> None:
         self.close()
 
-    def _turn(self) -> threading.Lock:
+    def _turn(self, lock: threading.Lock) -> threading.Lock:
         if os.getpid() != self._process:  # before the lock, which a fork can leave held
             raise YoloEdgeError("a Detector cannot be used after a fork; open a new one in the child process")
-        return self._lock
+        return lock
 
     def _open(self) -> Backend:
         if not self._release.alive:
@@ -102,9 +117,9 @@ class Detector:
         return self._backend
 
     def _detect(self, frames: List[Frame]) -> List[Detections]:
-        with self._turn():
+        with self._turn(self._run_lock):
             answers = self._open().detect(frames, self.settings)
-        return [self._in_source_pixels(found, frame) for found, frame in zip(answers, frames)]
+        return list(map(self._in_source_pixels, answers, frames))
 
     def _in_source_pixels(self, found: Found, frame: Frame) -> Detections:
         if found.status & NOT_FINITE:
@@ -139,7 +154,7 @@ def checked(settings: Settings) -> Settings:
     return settings._replace(max_detections=int(settings.max_detections))
 
 
-def _open_backend(path: Path, content: bytes, described: description.Description, settings: Settings) -> Backend:
+def _open_backend(path: Path, content: bytes, described: description.Description) -> Backend:
     with packages_explained():
         if described.engine is None:
             from yolo_edge.runtime.ort_backend import OrtBackend
@@ -147,10 +162,10 @@ def _open_backend(path: Path, content: bytes, described: description.Description
             return OrtBackend(content, described.model)
         from yolo_edge.runtime.trt_backend import open_engine
 
-        return open_engine(path, content, described.model, described.engine, settings)
+        return open_engine(path, content, described.model, described.engine)
 
 
-def _close_backend(backend: Backend, lock: threading.Lock, process: int) -> None:
+def _close_backend(backend: Backend, locks: Tuple[threading.Lock, threading.Lock], process: int) -> None:
     if os.getpid() == process:  # a forked child must leave its parent's GPU resources alone
-        with lock:
+        with locks[0], locks[1]:
             backend.close()

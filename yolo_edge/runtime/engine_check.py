@@ -30,7 +30,8 @@ def candidate_settings(conf: float, count: int) -> Settings:
 
 
 def check_engine(backend: Backend, model: Model, check: Check, precision: str) -> None:
-    frames = [as_frame(check.picture)] * model.batch
+    # A full batch and then a single frame, since each size has an execution context of its own.
+    frames = [as_frame(check.picture)] * (model.batch + 1 if model.batch > 1 else 1)
     tolerance = TOLERANCES[precision]
     unsuppressed = candidate_settings(check.rows[:, 4].min() * np.exp(-2 * tolerance.score), MAX_DETECTIONS)
     suppressing = unsuppressed._replace(iou=0.45, beta=0.6)

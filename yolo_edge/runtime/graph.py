@@ -1,26 +1,32 @@
 """Replaying GPU work as one CUDA graph launch."""
 
 import contextlib
-import logging
-from typing import Callable, Optional
+from typing import Any, Callable, List, Optional
 
 from yolo_edge.plugins.library import Library
 
-log = logging.getLogger(__name__)
+
+def batch_sizes(largest: int) -> List[int]:
+    """Those that get a graph: 1, 2, 3, 4, 6, 8, 12 and so on. Another runs as the next, with under a third idle."""
+    steps = {factor << power for factor in (1, 3) for power in range(largest.bit_length())}
+    return sorted({step for step in steps if step < largest} | {largest})
 
 
 class Replay:
-    """Work that is enqueued plainly the first time, as TensorRT requires, and as a graph from then on."""
+    """Work that is enqueued plainly once, as TensorRT requires, and then captured. Each call launches the graph."""
 
-    def __init__(self, library: Library, stream: int, enqueue: Callable[[], None]) -> None:
-        self._library, self._stream, self._enqueue = library, stream, enqueue
+    def __init__(self, library: Library, stream: Any, enqueue: Callable[[], None]) -> None:
+        self._library, self._stream, self._enqueue = library, stream.handle, enqueue
         self._graph: Optional[int] = None
-        self._runs = 0
+        enqueue()
+        stream.synchronize()
+        self._capture()
+
+    @property
+    def captured(self) -> bool:
+        return self._graph is not None
 
     def __call__(self) -> None:
-        self._runs += 1
-        if self._runs == 2:
-            self._capture()
         if self._graph is None:
             self._enqueue()
         else:
@@ -42,5 +48,3 @@ class Replay:
             self._graph = self._library.end_capture(self._stream)
             if not complete:
                 self.close()
-        if self._graph is None:
-            log.warning("this engine cannot be captured in a CUDA graph, so each frame takes many launches")

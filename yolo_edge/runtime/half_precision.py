@@ -10,8 +10,8 @@ from onnx import TensorProto, numpy_helper, version_converter
 from yolo_edge.errors import YoloEdgeError
 
 
-def to_half(graph_without_decode: bytes) -> bytes:
-    """The same network in FP16. Its input stays FP32, and the kernels decode its FP16 heads in FP32."""
+def to_half(graph_without_decode: bytes, half_input: bool) -> bytes:
+    """The same network in FP16. The kernels decode its FP16 heads in FP32."""
     model = onnx.load_from_string(graph_without_decode)
     if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
         model = version_converter.convert_version(model, 19)  # the first with FP16 scales
@@ -26,12 +26,18 @@ def to_half(graph_without_decode: bytes) -> bytes:
                 raise YoloEdgeError(f"the weights {tensor.name} are too large for FP16; build this model in FP32")
             tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), tensor.name))
 
-    source = graph.input[0].name
     for node in graph.node:
-        node.input[:] = [f"{name}/half" if name == source else name for name in node.input]
         if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
             node.attribute[0].i = TensorProto.FLOAT16
-    graph.node.insert(0, onnx.helper.make_node("Cast", [source], [f"{source}/half"], to=TensorProto.FLOAT16))
-    for output in graph.output:
-        output.type.tensor_type.elem_type = TensorProto.FLOAT16
+    for end in [*graph.output, *graph.input] if half_input else graph.output:
+        end.type.tensor_type.elem_type = TensorProto.FLOAT16
+    if not half_input:
+        _cast_input(graph)
     return model.SerializeToString()
+
+
+def _cast_input(graph: onnx.GraphProto) -> None:
+    source = graph.input[0].name
+    for node in graph.node:
+        node.input[:] = [f"{source}/half" if name == source else name for name in node.input]
+    graph.node.insert(0, onnx.helper.make_node("Cast", [source], [f"{source}/half"], to=TensorProto.FLOAT16))

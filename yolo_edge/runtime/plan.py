@@ -1,16 +1,16 @@
 """One run of TensorRT's builder: an export in, a serialized plan out."""
 
 import logging
-import re
 import threading
 from typing import Any, List, NamedTuple, Optional
 
 import numpy as np
 from tqdm import tqdm
 
-from yolo_edge.files import cache_folder, replacing
+from yolo_edge.files import replacing
 from yolo_edge.plugins.structs import OUTPUT_NAMES, SETTINGS_INPUT, Settings
 from yolo_edge.runtime.cuda import Gpu
+from yolo_edge.runtime.graph import batch_sizes
 from yolo_edge.runtime.model import Model
 from yolo_edge.runtime.onnx_file import without_decode
 from yolo_edge.runtime.tensorrt_api import TensorRt
@@ -25,6 +25,8 @@ class Recipe(NamedTuple):
     plugin: bool
     fixed_settings: Optional[Settings] = None  # for other hosts, which have no settings input to fill
     workspace_mb: Optional[int] = None
+    float_input: bool = False  # for other hosts, whose clients send FP32 at any precision
+    external_tactics: bool = False  # TensorRT 8 may use cuDNN and cuBLAS
 
 
 def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: Model, recipe: Recipe) -> bytes:
@@ -32,12 +34,15 @@ def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: M
     if recipe.precision != "fp32" and tensorrt.strongly_typed:
         from yolo_edge.runtime.half_precision import to_half
 
-        graph = to_half(graph)
+        graph = to_half(graph, half_input=not recipe.float_input)
     builder = tensorrt.start("Builder")
     network, parser = tensorrt.parse(builder, graph)
     del graph  # a Nano needs the memory
     borrowed = [parser]  # what TensorRT points to without owning it
     heads = [network.get_output(index) for index in range(network.num_outputs)]
+    # INT8 keeps its FP32 input here: TensorRT 8.2 quantizes no other type.
+    if recipe.precision == "fp16" and not tensorrt.strongly_typed and not recipe.float_input:
+        network.get_input(0).dtype = tensorrt.api.float16
     if recipe.plugin:
         borrowed += _attach_plugin(tensorrt, network, heads, model, recipe.fixed_settings)
     elif recipe.precision != "fp32" and not tensorrt.strongly_typed:
@@ -46,12 +51,17 @@ def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: M
 
     workspace = None if gpu is None else (recipe.workspace_mb or 0) << 20 or _workspace_bytes(gpu)
     config = tensorrt.configure(builder, recipe.precision, workspace)
+    if not recipe.external_tactics:
+        tensorrt.avoid_external_tactics(config)
     if model.batch > 1:
-        config.add_optimization_profile(_batch_profile(builder, network, model.batch))
+        # TensorRT 8 wants a profile for each execution context. Being equal, the later ones are timed from the cache.
+        shared = not tensorrt.is_version_8 or recipe.fixed_settings is not None
+        for _ in range(1 if shared else len(batch_sizes(model.batch))):
+            config.add_optimization_profile(_batch_profile(builder, network, model.batch))
     if gpu is None or tensorrt.is_rtx:  # which times nothing
         return _build(tensorrt, builder, network, config)
 
-    cache_path = cache_folder("timing") / re.sub(r"[^\w.]+", "-", f"{gpu.name}-{tensorrt.version}.cache")
+    cache_path = tensorrt.cache_file("timing", gpu.name)
     for stored in (cache_path.read_bytes() if cache_path.exists() else b"", b""):  # a damaged cache starts afresh
         timing_cache = config.create_timing_cache(stored)
         if timing_cache is not None and config.set_timing_cache(timing_cache, False):
@@ -100,32 +110,19 @@ def _batch_profile(builder: Any, network: Any, batch: int) -> Any:
 
 
 def _build(tensorrt: TensorRt, builder: Any, network: Any, config: Any) -> bytes:
-    """On another thread, so that this one can show the minutes pass and answer Ctrl-C."""
+    """On another thread, so that this one can show the minutes pass and answer signals."""
     plans: List[Any] = []
-    finished, cancelled = threading.Event(), threading.Event()
-
-    def build() -> None:
-        try:
-            plans.append(builder.build_serialized_network(network, config))
-        finally:
-            finished.set()
-
+    building = threading.Thread(
+        target=lambda: plans.append(builder.build_serialized_network(network, config)), daemon=True
+    )
     quiet = None if log.isEnabledFor(logging.INFO) else True  # None: only on a terminal
     with tqdm(desc="building", bar_format="{desc} {elapsed}{postfix}", leave=False, disable=quiet) as bar:
-
-        def report(step: str) -> bool:
-            bar.set_postfix_str(step, refresh=False)
-            return not cancelled.is_set()
-
-        monitor = tensorrt.report_progress(config, report)
-        threading.Thread(target=build, daemon=True).start()
-        try:
-            while not finished.wait(0.2):
-                bar.update(0)
-        except KeyboardInterrupt:
-            cancelled.set()
-            finished.wait(5 if monitor else 0)
-            raise
+        monitor = tensorrt.report_progress(config, lambda step: bar.set_postfix_str(step, refresh=False))
+        building.start()
+        while building.is_alive():
+            building.join(0.2)
+            bar.update(0)
+        del monitor
     if not plans or plans[0] is None:
         raise tensorrt.failure("build the engine")
     return bytes(plans[0])

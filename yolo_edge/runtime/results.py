@@ -19,11 +19,15 @@ class Results:
             (np.int32, (batch,)),
         ]
         offsets, total = carve([4 * int(np.prod(shape)) for _, shape in layouts])
-        self.buffer = gpu.buffer(total, gpu.maps_memory)
+        self.buffer = gpu.buffer(total, gpu.maps_results)
         self.addresses = [self.buffer.address + offset for offset in offsets]  # in the order of OUTPUT_NAMES
         self._counts, self._boxes, self._scores, self._classes, self._status = (
             np.ndarray(shape, dtype, self.buffer.host.data, offset) for (dtype, shape), offset in zip(layouts, offsets)
         )
+
+    def unused_rows_are_zero(self) -> bool:
+        outputs = self._boxes, self._scores, self._classes
+        return not any(output[slot, count:].any() for output in outputs for slot, count in enumerate(self._counts))
 
     def read(self, batch: int) -> List[Found]:
         """Copies, because the next frame overwrites the buffer."""

@@ -1,6 +1,7 @@
 """Getting frames, and the tables that describe them, to the GPU."""
 
 import functools
+import threading
 from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
@@ -42,22 +43,44 @@ class Staged(NamedTuple):
     sampling: Sampling
 
 
+class Upload:
+    """A batch on its way to the GPU. Its set of buffers is free again once nothing refers to it."""
+
+    def __init__(self, buffer_set: int, free_sets: List[int]) -> None:
+        self.buffer_set, self._free_sets = buffer_set, free_sets
+        self.frames: List[Staged] = []
+
+    def __del__(self) -> None:
+        self._free_sets.append(self.buffer_set)
+
+
 class Uploader:
-    """Copies frames on a stream of its own, to one of two sets of buffers while the GPU reads the other."""
+    """Copies frames on a stream of its own, into one set of buffers while the GPU reads another. Thread-safe."""
 
     def __init__(self, gpu: Gpu, library: Library, model: Model) -> None:
         self._gpu, self._library, self._model = gpu, library, model
-        self._buffers: List[List[Optional[Buffer]]] = [[None] * model.batch for _ in range(2)]
-        self.stream, self._event = gpu.stream(), gpu.event()
+        self.stream = gpu.stream()
+        self._buffers: List[List[Optional[Buffer]]] = []
+        self._arrivals: List[Any] = []  # an event for each set
+        self._free_sets: List[int] = []
+        self._lock = threading.Lock()
 
-    def stage(self, frames: Sequence[Frame], side: int) -> List[Staged]:
-        return [self._stage(frame, side, slot) for slot, frame in enumerate(frames)]
+    def upload(self, frames: Sequence[Frame]) -> Upload:
+        with self._lock:
+            if not self._free_sets:
+                self._free_sets.append(len(self._buffers))
+                self._buffers.append([None] * self._model.batch)
+                self._arrivals.append(self._gpu.event())
+            upload = Upload(self._free_sets.pop(), self._free_sets)
+            upload.frames = [self._stage(frame, upload.buffer_set, slot) for slot, frame in enumerate(frames)]
+            self._arrivals[upload.buffer_set].record(self.stream)
+        return upload
 
-    def hand_over(self, stream: Any) -> None:
-        """Make `stream` wait for everything staged so far."""
-        stream.wait_for_event(self._event.record(self.stream))
+    def hand_over(self, upload: Upload, stream: Any) -> None:
+        """Make `stream` wait for this batch, and not for a later one."""
+        stream.wait_for_event(self._arrivals[upload.buffer_set])
 
-    def _stage(self, frame: Frame, side: int, slot: int) -> Staged:
+    def _stage(self, frame: Frame, buffer_set: int, slot: int) -> Staged:
         model, (width, height) = self._model, frame.size
         on_device, packed = isinstance(frame.pixels, DevicePlane), frame.format != NV12
         sampling = _sampling(model.resize, (model.width, model.height), frame.size, packed and not on_device)
@@ -70,19 +93,19 @@ class Uploader:
         pitch = width * frame.format if packed else width
         pixel_bytes = pitch * (height if sampling.rows is None else len(sampling.rows))
         size = pixel_bytes if packed else pixel_bytes * 3 // 2
-        buffer = self._buffer(side, slot, size)
+        buffer = self._buffer(buffer_set, slot, size)
         _copy_rows(frame.pixels, sampling.rows, buffer.host[:pixel_bytes])
         if not packed:
             _copy_rows(frame.chroma, None, buffer.host[pixel_bytes:size])
         self._gpu.upload(buffer, self.stream, size)
         return Staged((buffer.address, buffer.address + pixel_bytes, pitch, pitch, frame.format), sampling)
 
-    def _buffer(self, side: int, slot: int, size: int) -> Buffer:
-        buffer = self._buffers[side][slot]
+    def _buffer(self, buffer_set: int, slot: int, size: int) -> Buffer:
+        buffer = self._buffers[buffer_set][slot]
         if buffer is None or len(buffer.host) < size:
             if buffer is not None:
                 self._gpu.release(buffer)
-            buffer = self._buffers[side][slot] = self._gpu.buffer(size, self._gpu.maps_memory)
+            buffer = self._buffers[buffer_set][slot] = self._gpu.buffer(size)
         return buffer
 
 
@@ -111,12 +134,17 @@ class FrameTable:
         self._taps = taps.view(np.uint16).reshape(batch, lines, 4)
         self._settings = settings.view(np.float32).reshape(batch, -1)
         self._written_samplings: List[Optional[Sampling]] = [None] * batch
-        self._written_settings: Optional[Settings] = None
+        self._written_settings: Tuple[Optional[Settings], int] = (None, 0)
 
     def write(self, staged: Sequence[Staged], settings: Settings) -> None:
-        """Only while the GPU is not running a frame."""
-        if settings is not self._written_settings:
-            self._settings[:] = self._written_settings = settings
+        """Only while the GPU is not running a frame. Slots left over are zeros: all padding, and no detection."""
+        count = len(staged)
+        if (settings, count) != self._written_settings:
+            self._settings[:count], self._settings[count:] = settings, 0
+            self._written_settings = settings, count
+            for slot in range(count, len(self._frames)):
+                if self._written_samplings[slot] is not None:
+                    self._taps[slot], self._written_samplings[slot] = 0, None
         for slot, (record, sampling) in enumerate(staged):
             self._frames[slot] = record
             if sampling is not self._written_samplings[slot]:

@@ -1,21 +1,24 @@
-"""The differences between TensorRT 8.2, 8.5, 10, 11 and TensorRT-RTX. No other module asks for a version."""
+"""The differences between TensorRT 8.2, 8.5, 10, 11 and TensorRT-RTX. Runner has those of running an engine."""
 
 import collections
 import functools
 import importlib
 import importlib.util
 import logging
+import re
+from pathlib import Path
 from typing import Any, Callable, Deque, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.errors import NoTacticError, YoloEdgeError
+from yolo_edge.files import cache_folder
 from yolo_edge.plugins.structs import PLUGIN_FIELD, PLUGIN_NAME, PLUGIN_VERSION, Config
 
 log = logging.getLogger(__name__)
 
 LIBRARIES = ("tensorrt", "tensorrt_rtx")
-_PROFILED_RUNS = 20
+_EXTERNAL_TACTICS = ("CUBLAS", "CUBLAS_LT", "CUDNN")
 
 
 def installed_libraries() -> List[str]:
@@ -36,6 +39,7 @@ class TensorRt:
         self.major = int(self.version.split(".")[0])
         # Without precision flags, the graph's own tensor types decide.
         self.strongly_typed = not hasattr(self.api.BuilderFlag, "FP16")
+        self.is_version_8 = self.major == 8 and not self.is_rtx
         self._errors: Deque[str] = collections.deque(maxlen=4)
         self.logger = self._make_logger()
 
@@ -43,7 +47,11 @@ class TensorRt:
         """TensorRT reports failure by returning nothing, and tells only its logger why."""
         reasons = " | ".join(" ".join(message.split()) for message in self._errors) or "it gave no reason"
         self._errors.clear()
-        return YoloEdgeError(f"{self.title} {self.version} could not {action}: {reasons}")
+        kind = NoTacticError if "could not find any implementation" in reasons.lower() else YoloEdgeError
+        return kind(f"{self.title} {self.version} could not {action}: {reasons}")
+
+    def cache_file(self, purpose: str, gpu_name: str) -> Path:
+        return cache_folder(purpose) / re.sub(r"[^\w.]+", "-", f"{gpu_name}-{self.version}.cache")
 
     def start(self, part: str) -> Any:
         """A new Builder or Runtime."""
@@ -75,6 +83,8 @@ class TensorRt:
             config.set_flag(flags.INT8)  # the scales are in the graph, so there is no calibrator
         if precision == "fp32":
             config.clear_flag(flags.TF32)  # which would round every product to FP16's precision
+        if self.is_rtx:
+            config.set_flag(flags.REQUIRE_USER_ALLOCATION)  # or no CUDA graph can capture the engine
         if workspace_bytes is None:
             return config
         if hasattr(config, "set_memory_pool_limit"):
@@ -85,6 +95,12 @@ class TensorRt:
             config.num_compute_capabilities = 1
             config.set_compute_capability(self.api.ComputeCapability.CURRENT, 0)
         return config
+
+    def avoid_external_tactics(self, config: Any) -> None:
+        """Every process that runs a TensorRT 8 engine would load cuDNN and cuBLAS: some 400 MB, and seconds."""
+        if self.is_version_8:
+            external = sum(1 << int(getattr(self.api.TacticSource, name)) for name in _EXTERNAL_TACTICS)
+            config.set_tactic_sources(config.get_tactic_sources() & ~external)
 
     def add_plugin(self, network: Any, inputs: Sequence[Any], config: Config) -> Tuple[Any, Any]:
         """The NMS layer, and the plugin that must outlive the build."""
@@ -105,14 +121,15 @@ class TensorRt:
             raise self.failure("add the plugin")
         return layer, plugin
 
-    def report_progress(self, config: Any, report: Callable[[str], bool]) -> Any:
-        """Have the build call `report`, which returns False to cancel it. TensorRT 8 reports nothing."""
+    def report_progress(self, config: Any, report: Callable[[str], None]) -> Any:
+        """Have the build call `report` with each step, for as long as the result lives. TensorRT 8 reports nothing."""
         if not hasattr(self.api, "IProgressMonitor"):
             return None
         steps: Dict[str, int] = {}
 
         def step_complete(_: Any, phase: str, step: int) -> bool:
-            return report(f"{phase} {step + 1}/{steps.get(phase)}")
+            report(f"{phase} {step + 1}/{steps.get(phase)}")
+            return True  # to go on
 
         methods = {
             "phase_start": lambda _, phase, parent, count: steps.update({phase: count}),
@@ -136,76 +153,3 @@ class TensorRt:
 
 # TensorRT keeps the first logger it is given for as long as the process lives.
 load_tensorrt = functools.lru_cache(maxsize=None)(TensorRt)
-
-
-class Runner:
-    """A loaded engine and its one execution context."""
-
-    def __init__(self, tensorrt: TensorRt, plan: bytes) -> None:
-        self._tensorrt = tensorrt
-        self._runtime = tensorrt.start("Runtime")
-        self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
-        self._context: Any = None if engine is None else engine.create_execution_context()
-        if self._context is None:
-            raise tensorrt.failure("load the engine")
-        self._by_name = hasattr(engine, "num_io_tensors")
-        if self._by_name:
-            names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-            layouts = [(engine.get_tensor_shape(name), engine.get_tensor_dtype(name)) for name in names]
-        else:
-            names = [engine.get_binding_name(index) for index in range(engine.num_bindings)]
-            layouts = [(engine.get_binding_shape(i), engine.get_binding_dtype(i)) for i in range(len(names))]
-        self.shapes = {name: tuple(shape) for name, (shape, _) in zip(names, layouts)}
-        self.is_half = {name: dtype == tensorrt.api.float16 for name, (_, dtype) in zip(names, layouts)}
-        self._bindings: List[int] = []
-
-    def bind(self, addresses: Dict[str, int]) -> None:
-        self._bindings = [addresses[name] for name in self.shapes]
-        if self._by_name and not all(self._context.set_tensor_address(name, addresses[name]) for name in self.shapes):
-            raise self._tensorrt.failure("bind the engine's tensors")
-
-    def set_batch(self, inputs: Sequence[str], batch: int) -> None:
-        for index, (name, shape) in enumerate(self.shapes.items()):
-            if name in inputs and shape[0] < 0:
-                self._set_shape(index, name, (batch, *shape[1:]))
-
-    def use_best_shapes(self) -> Dict[str, Tuple[int, ...]]:
-        """Give each input the shape that the engine was tuned for, and return every tensor's shape."""
-        engine, context = self._engine, self._context
-        for index, (name, shape) in enumerate(self.shapes.items()):
-            if min(shape, default=0) >= 0:
-                continue
-            if self._by_name and engine.get_tensor_mode(name) == self._tensorrt.api.TensorIOMode.INPUT:
-                self._set_shape(index, name, tuple(engine.get_tensor_profile_shape(name, 0)[1]))
-            elif not self._by_name and engine.binding_is_input(index):
-                self._set_shape(index, name, tuple(engine.get_profile_shape(0, index)[1]))
-        return {
-            name: tuple(context.get_tensor_shape(name) if self._by_name else context.get_binding_shape(index))
-            for index, name in enumerate(self.shapes)
-        }
-
-    def time_layers(self, run: Callable[[], Any]) -> Dict[str, float]:
-        """Median milliseconds by layer. `run` enqueues the engine and waits for it."""
-        times: Dict[str, List[float]] = collections.defaultdict(list)
-        methods = {"report_layer_time": lambda _, layer, milliseconds: times[layer].append(milliseconds)}
-        self._context.profiler = type("Recorder", (self._tensorrt.api.IProfiler,), methods)()
-        for _ in range(_PROFILED_RUNS):
-            run()
-        return {layer: float(np.median(samples)) for layer, samples in times.items()}
-
-    def _set_shape(self, index: int, name: str, shape: Tuple[int, ...]) -> None:
-        context = self._context
-        if not (context.set_input_shape(name, shape) if self._by_name else context.set_binding_shape(index, shape)):
-            raise self._tensorrt.failure(f"give {name} the shape {shape}")
-
-    def enqueue(self, stream: int) -> None:
-        context = self._context
-        if not (
-            context.execute_async_v3(stream) if self._by_name else context.execute_async_v2(self._bindings, stream)
-        ):
-            raise self._tensorrt.failure("run the engine")
-
-    def close(self) -> None:
-        self._context = None  # in this order: each needs the next
-        self._engine = None
-        self._runtime = None

@@ -6,14 +6,14 @@ import re
 from pathlib import Path
 from typing import List, Optional
 
-from yolo_edge.errors import YoloEdgeError, packages_explained
+from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import PathLike, replacing, require_writable
 from yolo_edge.plugins.library import load_library
 from yolo_edge.plugins.structs import OUTPUT_NAMES
-from yolo_edge.runtime.builder import checked_plan, choose_tensorrt, load_export
+from yolo_edge.runtime.builder import Job, build_plan, checked_plan, describe_export, find_stack
 from yolo_edge.runtime.detector import checked, with_nms
 from yolo_edge.runtime.model import INPUT_NAME, Model
-from yolo_edge.runtime.plan import Recipe, compile_plan
+from yolo_edge.runtime.plan import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -32,25 +32,25 @@ def build_repository(
     export = Path(export)
     repository = export.with_name(f"{export.stem}-triton") if out is None else Path(out)
     folder = repository / re.sub(r"[^A-Za-z0-9_.-]", "_", export.stem)
-    content, described = load_export(export, precision)
+    described = describe_export(export, precision)
     model = with_nms(described.model, nms, beta)
     settings = checked(model.default_settings()._replace(conf=conf, iou=iou))
     if model.batch == 1:
         raise YoloEdgeError(f"{export} takes one picture at a time; export it with --batch 8 so that Triton can batch")
-    tensorrt, gpu = choose_tensorrt(precision)
-    if gpu is None or tensorrt.is_rtx:
+    stack = find_stack(precision)
+    if stack.architecture is None or not stack.takes_plugins:
         raise YoloEdgeError("Triton needs an engine with the plugin; build it with TensorRT on the server's GPU")
     require_writable(repository / "model")
 
     # The check needs thresholds of its own, so it runs on a twin that takes them as an input.
-    checked_plan(tensorrt, gpu, content, described, Recipe(precision, plugin=True))
-    with packages_explained():
-        plan = compile_plan(tensorrt, gpu, content, model, Recipe(precision, plugin=True, fixed_settings=settings))
+    twin = Job(stack, export, described, Recipe(precision, plugin=True, float_input=True))
+    checked_plan(twin)
+    plan = build_plan(twin._replace(recipe=twin.recipe._replace(fixed_settings=settings)))
     files = {
         "1/model.plan": plan,
         "config.pbtxt": _config(folder.name, model, settings.max_detections).encode(),
         "names.txt": "".join(f"{name}\n" for name in model.names).encode(),
-        "libyolo_edge.so": Path(load_library(gpu.architecture, tensorrt.major).path).read_bytes(),
+        "libyolo_edge.so": Path(load_library(stack.architecture, stack.major).path).read_bytes(),
     }
     with contextlib.ExitStack() as drafts:
         for name, file_content in files.items():

@@ -1,4 +1,5 @@
 // Streams, events and graphs. Work runs as late as CUDA allows, so a missing wait gives stale results.
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <memory>
@@ -21,24 +22,20 @@ struct CUstream_st {
 };
 
 struct CUevent_st {
+    bool timed;
     cudaStream_t stream = nullptr;
     size_t position = 0;
     std::shared_ptr<double> milliseconds = std::make_shared<double>();
 };
 
-// What the host asked of the GPU. Mirrored in pycuda.py.
-struct Counters {
-    long launches, graphLaunches, copies, liveGraphs;
-};
-
-extern "C" {
 Counters emulator_counters;
-}
 
 namespace {
 
-std::recursive_mutex turn;
+// The queues stay open to other threads while work runs, as they do on a GPU.
+std::recursive_mutex turn, running;
 using Turn = std::lock_guard<std::recursive_mutex>;
+std::atomic<int> unfinishedGraphs;
 
 CUstream_st& resolve(cudaStream_t stream) {
     static CUstream_st legacy;
@@ -58,13 +55,18 @@ cudaError_t submit(cudaStream_t handle, Work work, long* counter = nullptr) {
     return cudaSuccess;
 }
 
+Work takeNext(CUstream_st& stream, size_t position) {
+    Turn own(turn);
+    if (stream.finished >= position) return nullptr;
+    const Work work = stream.queue.front();
+    stream.queue.pop_front();
+    ++stream.finished;
+    return work;
+}
+
 void runUntil(CUstream_st& stream, size_t position) {
-    while (stream.finished < position) {
-        const Work work = stream.queue.front();
-        stream.queue.pop_front();
-        ++stream.finished;
-        work();
-    }
+    Turn own(running);
+    while (const Work work = takeNext(stream, position)) work();
 }
 
 }  // namespace
@@ -74,23 +76,36 @@ cudaError_t emulator::launch(Work kernel, dim3 grid, dim3 block, cudaStream_t st
     return submit(stream, [=] { runGrid(kernel, grid, block); }, &emulator_counters.launches);
 }
 
-extern "C" {
+cudaStream_t emulator::newStream() { return new CUstream_st; }
 
-cudaStream_t emulator_new_stream() { return new CUstream_st; }
-cudaEvent_t emulator_new_event() { return new CUevent_st; }
-double emulator_event_time(cudaEvent_t event) { return *event->milliseconds; }
-
-int emulator_synchronize(cudaStream_t handle) {
-    Turn own(turn);
+int emulator::synchronize(cudaStream_t handle) {
     CUstream_st& stream = resolve(handle);
-    if (stream.capture) return stream.captureBroken = true;
+    if (stream.capture) {
+        stream.captureBroken = true;
+        return cudaErrorStreamCaptureInvalidated;
+    }
     runUntil(stream, stream.submitted);
-    return 0;
+    return cudaSuccess;
 }
 
-int cuMemcpyAsync(void* to, const void* from, size_t bytes, cudaStream_t stream) {
+int emulator::copy(void* to, const void* from, size_t bytes, cudaStream_t stream, bool isUpload) {
+    Turn own(turn);
+    if (isUpload && unfinishedGraphs) ++emulator_counters.overlappedUploads;
     return submit(stream, [=] { std::memcpy(to, from, bytes); }, &emulator_counters.copies);
 }
+
+int emulator::elapsed(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    Turn own(turn);
+    for (const cudaEvent_t event : {start, end}) {
+        if (!event->timed || !event->position || resolve(event->stream).finished < event->position) {
+            return cudaErrorInvalidValue;
+        }
+    }
+    *milliseconds = *end->milliseconds - *start->milliseconds;
+    return cudaSuccess;
+}
+
+extern "C" {
 
 int cuLaunchHostFunc(cudaStream_t stream, void (*function)(void*), void* data) {
     return submit(stream, [=] { function(data); }, &emulator_counters.launches);
@@ -100,8 +115,8 @@ cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t 
     return submit(stream, [=] { std::memset(memory, value, bytes); }, &emulator_counters.launches);
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
-    *event = emulator_new_event();
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+    *event = new CUevent_st{!(flags & cudaEventDisableTiming)};
     return cudaSuccess;
 }
 
@@ -122,6 +137,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+    Turn own(turn);
     const CUevent_st recorded = *event;
     return submit(stream, [=] { runUntil(resolve(recorded.stream), recorded.position); });
 }
@@ -129,6 +145,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
     stream->capture.reset(new Graph);
     stream->captureBroken = false;
+    ++emulator_counters.captures;
     return cudaSuccess;
 }
 
@@ -158,7 +175,9 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) {
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
     const auto replay = [nodes = graph->nodes] {
         for (const Work& node : nodes) node();
+        --unfinishedGraphs;
     };
+    ++unfinishedGraphs;
     return submit(stream, replay, &emulator_counters.graphLaunches);
 }
 

@@ -1,5 +1,7 @@
 // Runs a grid on the CPU. Each CUDA thread is a fiber that runs until a barrier or a warp operation.
 // Blocks and runnable threads are taken in random order, so code that depends on an order fails here.
+#undef _FORTIFY_SOURCE  // its longjmp refuses to change stacks
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -19,7 +21,7 @@ constexpr unsigned kMaxThreads = 1024, kWarp = 32;
 constexpr size_t kStackBytes = 64 << 10;
 
 struct Fiber {
-    void* resumeAt[5];
+    jmp_buf resumeAt;
     void* stack;
 };
 
@@ -36,11 +38,11 @@ unsigned current, unfinished;
 const std::function<void()>* body;
 std::minstd_rand randomness;
 
-// The builtins skip the system call that swapcontext makes, of which a large test would need millions.
-__attribute__((noinline, no_sanitize_address)) void jumpTo(Fiber& fiber) { __builtin_longjmp(fiber.resumeAt, 1); }
+// _setjmp and _longjmp skip the system call that swapcontext makes, of which a large test would need millions.
+__attribute__((noinline, no_sanitize_address)) void jumpTo(Fiber& fiber) { _longjmp(fiber.resumeAt, 1); }
 
 __attribute__((noinline, no_sanitize_address)) void switchFiber(Fiber& from, Fiber& to) {
-    if (!__builtin_setjmp(from.resumeAt)) jumpTo(to);
+    if (!_setjmp(from.resumeAt)) jumpTo(to);
 }
 
 void yield() { switchFiber(fibers[current], scheduler); }
@@ -64,7 +66,7 @@ __attribute__((noinline, no_sanitize_address)) void startFiber() {
     context.uc_stack.ss_sp = fibers[current].stack = std::malloc(kStackBytes);
     context.uc_stack.ss_size = kStackBytes;
     makecontext(&context, fiberMain, 0);
-    if (!__builtin_setjmp(scheduler.resumeAt)) setcontext(&context);
+    if (!_setjmp(scheduler.resumeAt)) setcontext(&context);
 }
 
 void runBlock(dim3 block) {

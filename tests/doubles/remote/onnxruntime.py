@@ -45,6 +45,10 @@ class InferenceSession:
     def run(self, names, feeds):
         return [_unpack(*output) for output in self._ask({name: _pack(array) for name, array in feeds.items()})]
 
+    def __del__(self):
+        self._server.stdin.close()
+        self._server.wait()
+
     def _ask(self, message):
         _send(self._server.stdin, message)
         return pickle.load(self._server.stdout)

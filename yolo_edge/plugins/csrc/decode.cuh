@@ -28,9 +28,18 @@ struct HeadStart {
     int anchor;
 };
 
+// Every HeadFormat is [batch, groups, height, width, groupSize], where a group is some neighbouring channels:
+// one in the linear layout, and all of them in HWC8. The last group is padded.
+struct HeadTensor {
+    const void* values;
+    int groups;
+    int groupSize;
+    int groupShift;  // a channel's group is channel >> groupShift
+};
+
 struct DetectArgs {
     Config config;
-    const void* tensors[kMaxHeads];
+    HeadTensor tensors[kMaxHeads];
     HeadStart starts[kMaxHeads];
     unsigned cellCount;
     unsigned listCapacity;
@@ -50,37 +59,47 @@ __device__ __forceinline__ Key makeKey(float score, unsigned id) {
 __device__ __forceinline__ float keyScore(Key key) { return __uint_as_float(static_cast<unsigned>(key >> 32)); }
 __device__ __forceinline__ unsigned keyId(Key key) { return ~static_cast<unsigned>(key); }
 
-// Tools such as trtexec fill the overrides with noise, so every value must be safe.
+// TensorRT's builder and trtexec fill the overrides with zeros or small noise, so every value must be safe.
+// Those rows ask for no detection. At their threshold, the builder would time our slowest case to choose a layout.
 __device__ __forceinline__ Settings settingsFor(const DetectArgs& args, int image) {
     Settings settings = args.config.settings;
     if (args.overrides) settings = args.overrides[image];
     if (!(settings.conf > 0.0f)) settings.conf = 0.0f;
-    if (!(settings.maxDetections >= 1.0f && settings.maxDetections <= args.config.capacity)) {
-        settings.maxDetections = args.config.capacity;
-    }
+    if (!(settings.maxDetections >= 1.0f)) settings.conf = 1.0f;
+    settings.maxDetections = fminf(fmaxf(settings.maxDetections, 1.0f), args.config.capacity);
     return settings;
 }
 
 // One anchor at one grid position.
 template <typename T>
 struct Cell {
-    const T* values;
-    int area;  // distance between channels
+    const T* values;  // of the position's first channel
+    int groupSize;
+    int groupShift;
+    int area;
+    int firstChannel;  // of the anchor
     int head;
     int anchor;
     int position;
 
-    __device__ __forceinline__ float operator[](int channel) const {
-        return toFloat(values[static_cast<long long>(channel) * area]);
+    // A channel of the same anchor, `offset` positions further on.
+    __device__ __forceinline__ float at(int offset, int channel) const {
+        const int group = (firstChannel + channel) >> groupShift;
+        const int withinGroup = firstChannel + channel - (group << groupShift);
+        return toFloat(values[(static_cast<long long>(group) * area + offset) * groupSize + withinGroup]);
     }
+
+    __device__ __forceinline__ float operator[](int channel) const { return at(0, channel); }
 };
 
 template <typename T>
 __device__ __forceinline__ Cell<T> cellAt(const DetectArgs& args, int image, int head, int anchor, int position) {
+    const HeadTensor& tensor = args.tensors[head];
     const int area = args.config.heads[head].width * args.config.heads[head].height;
-    const long long plane = static_cast<long long>(image) * args.config.heads[head].anchorCount + anchor;
-    const T* values = static_cast<const T*>(args.tensors[head]) + plane * (kFirstClass + args.config.classCount) * area;
-    return {values + position, area, head, anchor, position};
+    const long long earlierGroups = static_cast<long long>(image) * tensor.groups * area + position;
+    const T* values = static_cast<const T*>(tensor.values) + earlierGroups * tensor.groupSize;
+    const int firstChannel = anchor * (kFirstClass + args.config.classCount);
+    return {values, tensor.groupSize, tensor.groupShift, area, firstChannel, head, anchor, position};
 }
 
 template <typename T>

@@ -9,6 +9,13 @@ namespace yolo_edge {
 constexpr int kGatherCells = 64;  // of one anchor, for each block
 constexpr int kGatherThreads = 256;
 constexpr int kLoadsInFlight = 4;
+constexpr int kChannelsInSector = 8;
+
+// One value of the cells that passed on objectness.
+struct Place {
+    unsigned slot;
+    unsigned channel;
+};
 
 template <typename T>
 __global__ void __launch_bounds__(kGatherThreads) gather(const DetectArgs args) {
@@ -26,12 +33,9 @@ __global__ void __launch_bounds__(kGatherThreads) gather(const DetectArgs args) 
     const int block = blockIdx.x - args.starts[head].block;
     const Cell<T> first = cellAt<T>(args, image, head, block / blocksPerAnchor, block % blocksPerAnchor * kGatherCells);
     const unsigned firstIndex = args.starts[head].cell + first.anchor * area + first.position;
-    const auto read = [&](int offset, int channel) {
-        return toFloat(first.values[static_cast<long long>(channel) * area + offset]);
-    };
 
     const bool ownsCell = thread < kGatherCells && first.position + static_cast<int>(thread) < area;
-    const float ownLogit = ownsCell ? read(thread, kObjectness) : 0.0f;
+    const float ownLogit = ownsCell ? first.at(thread, kObjectness) : 0.0f;
     const Settings settings = settingsFor(args, image);
     if (thread == 0) survivorCount = 0;
     __syncthreads();
@@ -44,26 +48,33 @@ __global__ void __launch_bounds__(kGatherThreads) gather(const DetectArgs args) 
     }
     __syncthreads();
 
-    // Neighbouring threads take neighbouring cells of one channel, which share memory sectors.
     // Box channels are read only to be checked, so that the status does not depend on where NMS stops.
     const unsigned survivors = survivorCount;
     const unsigned classes = args.config.classCount;
-    const unsigned valueCount = survivors * (kFirstClass + classes);
+    const unsigned channels = kFirstClass + classes;
+    const unsigned valueCount = survivors * channels;
+    // Neighbouring threads take values that share memory sectors: a cell's channels, or else a channel's cells.
+    const bool alongChannels = first.groupSize >= kChannelsInSector;
+    const auto locate = [&](unsigned value) -> Place {
+        return alongChannels ? Place{value / channels, value % channels} : Place{value % survivors, value / survivors};
+    };
     Tally* tally = args.tallies + image;
     Key* list = args.lists + static_cast<long long>(image) * args.listCapacity;
     for (unsigned start = thread; start < valueCount; start += kLoadsInFlight * kGatherThreads) {
+        Place places[kLoadsInFlight];
         float logits[kLoadsInFlight];
 #pragma unroll
         for (int i = 0; i < kLoadsInFlight; ++i) {
             const unsigned value = start + i * kGatherThreads;
-            logits[i] = value < valueCount ? read(offsets[value % survivors], value / survivors) : 0.0f;
+            places[i] = locate(value);
+            logits[i] = value < valueCount ? first.at(offsets[places[i].slot], places[i].channel) : 0.0f;
         }
         Key keys[kLoadsInFlight];
         unsigned found = 0;
 #pragma unroll
         for (int i = 0; i < kLoadsInFlight; ++i) {
             const unsigned value = start + i * kGatherThreads;
-            const unsigned slot = value % survivors, channel = value / survivors;
+            const unsigned slot = places[i].slot, channel = places[i].channel;
             keys[i] = 0;
             finite = finite && isfinite(logits[i]);
             if (value >= valueCount || channel < kFirstClass) continue;

@@ -20,7 +20,8 @@ unsigned blocksFor(int items, int perBlock) { return (items + perBlock - 1) / pe
 template <typename Args>
 cudaError_t launch(void (*kernel)(Args), dim3 grid, dim3 block, Args& args, cudaStream_t stream) {
     void* pointers[] = {&args};
-    return cudaLaunchKernel(kernel, grid, block, pointers, 0, stream);
+    // Before CUDA 12.5, no overload takes a pointer to a function.
+    return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, block, pointers, 0, stream);
 }
 
 unsigned long long countCells(const Config& config) {
@@ -33,17 +34,25 @@ unsigned long long countCells(const Config& config) {
 
 unsigned listCapacity(const Config& config) { return std::min(countCells(config) * config.classCount, kListCapacity); }
 
+HeadTensor headTensor(const void* values, int format, int channels) {
+    constexpr int kOneGroup = 30;  // a shift that leaves nothing of any channel's number
+    if (format == kHalfHwc8) return {values, 1, 8 * static_cast<int>(blocksFor(channels, 8)), kOneGroup};
+    const int shift = format == kFloatChw32 ? 5 : format == kHalfChw2 ? 1 : 0;
+    return {values, static_cast<int>(blocksFor(channels, 1 << shift)), 1 << shift, shift};
+}
+
 bool within(int value, int low, int high) { return value >= low && value <= high; }
 
 }  // namespace
 
 const char* yolo_edge_source_digest() { return YOLO_EDGE_STRING(YOLO_EDGE_SOURCE_DIGEST); }
 
-int yolo_edge_preprocess(const Frame* frames, const Tap* taps, float* planes, int batch, int channels, int height,
-                         int width, float fill, cudaStream_t stream) {
+int yolo_edge_preprocess(const Frame* frames, const Tap* taps, void* planes, int half, int batch, int channels,
+                         int height, int width, float fill, cudaStream_t stream) {
     PreprocessArgs args{frames, taps, planes, channels, height, width, fill};
     const dim3 grid(blocksFor(width, kPreprocessColumns), blocksFor(height, kPreprocessRows), batch);
-    return launch(preprocess, grid, dim3(kPreprocessColumns, kPreprocessRows), args, stream);
+    const dim3 block(kPreprocessColumns, kPreprocessRows);
+    return launch(half ? preprocess<__half> : preprocess<float>, grid, block, args, stream);
 }
 
 const char* yolo_edge_config_problem(const Config* config) {
@@ -67,14 +76,14 @@ size_t yolo_edge_workspace_bytes(const Config* config, int batch) {
     return batch * (sizeof(Tally) + sizeof(Key) * listCapacity(*config));
 }
 
-int yolo_edge_detect(const Config* config, const void* const* heads, int half, int batch, const Settings* overrides,
+int yolo_edge_detect(const Config* config, const void* const* heads, int format, int batch, const Settings* overrides,
                      void* workspace, const Outputs* outputs, cudaStream_t stream) {
     DetectArgs args{};
     args.config = *config;
     HeadStart next{};
     for (int i = 0; i < config->headCount; ++i) {
         const Head& head = config->heads[i];
-        args.tensors[i] = heads[i];
+        args.tensors[i] = headTensor(heads[i], format, head.anchorCount * (kFirstClass + config->classCount));
         args.starts[i] = next;
         next.cell += head.anchorCount * head.width * head.height;
         next.block += head.anchorCount * blocksFor(head.width * head.height, kGatherCells);
@@ -90,6 +99,7 @@ int yolo_edge_detect(const Config* config, const void* const* heads, int half, i
     // TensorRT lends the workspace to other layers between calls, so nothing in it lasts.
     cudaError_t error = cudaMemsetAsync(args.tallies, 0, batch * sizeof(Tally), stream);
     if (error) return error;
+    const bool half = format != kFloatLinear && format != kFloatChw32;
     error = launch(half ? gather<__half> : gather<float>, dim3(next.block, batch), kGatherThreads, args, stream);
     if (error) return error;
     return launch(half ? suppress<__half> : suppress<float>, batch, kNmsThreads, args, stream);

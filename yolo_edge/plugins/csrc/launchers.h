@@ -13,16 +13,17 @@
 // Identifies the sources that the library was built from.
 YOLO_EDGE_API const char* yolo_edge_source_digest();
 
-YOLO_EDGE_API int yolo_edge_preprocess(const yolo_edge::Frame* frames, const yolo_edge::Tap* taps, float* planes,
-                                       int batch, int channels, int height, int width, float fill,
+YOLO_EDGE_API int yolo_edge_preprocess(const yolo_edge::Frame* frames, const yolo_edge::Tap* taps, void* planes,
+                                       int half, int batch, int channels, int height, int width, float fill,
                                        cudaStream_t stream);
 
 // Why the kernels cannot run this configuration, or null.
 YOLO_EDGE_API const char* yolo_edge_config_problem(const yolo_edge::Config* config);
 YOLO_EDGE_API size_t yolo_edge_workspace_bytes(const yolo_edge::Config* config, int batch);
 
-// Decode and NMS. `overrides` is one Settings an image in device memory, or null for the config's own.
-YOLO_EDGE_API int yolo_edge_detect(const yolo_edge::Config* config, const void* const* heads, int half, int batch,
+// Decode and NMS of heads in one HeadFormat.
+// `overrides` is one Settings an image in device memory, or null for the config's own.
+YOLO_EDGE_API int yolo_edge_detect(const yolo_edge::Config* config, const void* const* heads, int format, int batch,
                                    const yolo_edge::Settings* overrides, void* workspace,
                                    const yolo_edge::Outputs* outputs, cudaStream_t stream);
 

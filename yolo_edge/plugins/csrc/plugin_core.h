@@ -57,11 +57,15 @@ public:
         return shape;
     }
 
-    bool supports(int position, int count, const trt::PluginTensorDesc& tensor, trt::DataType headType) const {
-        if (count != inputCount() || tensor.format != trt::TensorFormat::kLINEAR) return false;
-        if (position >= count) return tensor.type == outputType(position - count);
-        if (position >= config_.headCount) return tensor.type == trt::DataType::kFLOAT;
-        return tensor.type == headType && (headType == trt::DataType::kFLOAT || headType == trt::DataType::kHALF);
+    // The builder takes the format that needs no conversion. All heads share one, or it would try every mixture.
+    bool supports(int position, int count, const trt::PluginTensorDesc& tensor,
+                  const trt::PluginTensorDesc& firstHead) const {
+        if (count != inputCount()) return false;
+        if (position < config_.headCount) {
+            return headFormat(tensor) != kUnreadable && headFormat(tensor) == headFormat(firstHead);
+        }
+        const trt::DataType type = position < count ? trt::DataType::kFLOAT : outputType(position - count);
+        return tensor.type == type && tensor.format == trt::TensorFormat::kLINEAR;
     }
 
     // Other shapes than the config's would be read out of bounds.
@@ -81,12 +85,27 @@ public:
                           static_cast<float*>(outputs[kScores]), static_cast<int*>(outputs[kClasses]),
                           static_cast<int*>(outputs[kStatus])};
         const void* overrides = config_.hasOverrides ? inputs[config_.headCount] : nullptr;
-        return yolo_edge_detect(&config_, inputs, descriptions[0].type == trt::DataType::kHALF,
-                                static_cast<int>(descriptions[0].dims.d[0]), static_cast<const Settings*>(overrides),
-                                workspace, &out, stream);
+        const int batch = static_cast<int>(descriptions[0].dims.d[0]);
+        return yolo_edge_detect(&config_, inputs, headFormat(descriptions[0]), batch,
+                                static_cast<const Settings*>(overrides), workspace, &out, stream);
     }
 
 private:
+    static constexpr int kUnreadable = -1;
+
+    // Tensor cores give HWC8, FP16 on Nano and TX2 gives CHW2, and INT8 convolutions give float CHW32.
+    static int headFormat(const trt::PluginTensorDesc& tensor) {
+        if (tensor.type == trt::DataType::kFLOAT) {
+            if (tensor.format == trt::TensorFormat::kLINEAR) return kFloatLinear;
+            if (tensor.format == trt::TensorFormat::kCHW32) return kFloatChw32;
+        } else if (tensor.type == trt::DataType::kHALF) {
+            if (tensor.format == trt::TensorFormat::kLINEAR) return kHalfLinear;
+            if (tensor.format == trt::TensorFormat::kCHW2) return kHalfChw2;
+            if (tensor.format == trt::TensorFormat::kHWC8) return kHalfHwc8;
+        }
+        return kUnreadable;
+    }
+
     int inputCount() const { return config_.headCount + (config_.hasOverrides ? 1 : 0); }
 
     static const trt::Dims& dimsOf(const trt::PluginTensorDesc& tensor) { return tensor.dims; }

@@ -37,7 +37,7 @@ public:
 
     bool supportsFormatCombination(int32_t position, const trt::PluginTensorDesc* tensors, int32_t inputCount,
                                    int32_t) noexcept override {
-        return core_.supports(position, inputCount, tensors[position], tensors[0].type);
+        return core_.supports(position, inputCount, tensors[position], tensors[0]);
     }
 
     void configurePlugin(const trt::DynamicPluginTensorDesc*, int32_t, const trt::DynamicPluginTensorDesc*,

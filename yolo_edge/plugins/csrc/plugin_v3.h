@@ -44,7 +44,7 @@ public:
 
     bool supportsFormatCombination(int32_t position, const trt::DynamicPluginTensorDesc* tensors, int32_t inputCount,
                                    int32_t) noexcept override {
-        return core_.supports(position, inputCount, tensors[position].desc, tensors[0].desc.type);
+        return core_.supports(position, inputCount, tensors[position].desc, tensors[0].desc);
     }
 
     int32_t configurePlugin(const trt::DynamicPluginTensorDesc* inputs, int32_t inputCount,

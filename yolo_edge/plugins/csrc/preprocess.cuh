@@ -2,6 +2,8 @@
 // The integer arithmetic is OpenCV's, so both backends feed the network the same numbers.
 #pragma once
 
+#include <cuda_fp16.h>
+
 #include "types.h"
 
 namespace yolo_edge {
@@ -12,7 +14,7 @@ constexpr int kPreprocessRows = 4;
 struct PreprocessArgs {
     const Frame* frames;  // [batch]
     const Tap* taps;      // [batch, width + height], columns first
-    float* planes;        // [batch, channels, height, width]
+    void* planes;         // [batch, channels, height, width]
     int channels;
     int height;
     int width;
@@ -52,6 +54,10 @@ __device__ __forceinline__ int blend(int topLeft, int topRight, int bottomLeft, 
     return (((top * y.firstWeight) >> 16) + ((bottom * y.secondWeight) >> 16) + 2) >> 2;
 }
 
+__device__ __forceinline__ void store(float& place, float value) { place = value; }
+__device__ __forceinline__ void store(__half& place, float value) { place = __float2half(value); }
+
+template <typename T>
 __global__ void __launch_bounds__(kPreprocessColumns* kPreprocessRows) preprocess(const PreprocessArgs args) {
     const int column = blockIdx.x * kPreprocessColumns + threadIdx.x;
     const int row = blockIdx.y * kPreprocessRows + threadIdx.y;
@@ -62,10 +68,10 @@ __global__ void __launch_bounds__(kPreprocessColumns* kPreprocessRows) preproces
     const Tap x = taps[column];
     const Tap y = taps[args.width + row];
     const long long area = args.height * args.width;
-    float* out = args.planes + blockIdx.z * args.channels * area + row * args.width + column;
+    T* out = static_cast<T*>(args.planes) + blockIdx.z * args.channels * area + row * args.width + column;
 
     if (x.firstWeight + x.secondWeight == 0 || y.firstWeight + y.secondWeight == 0) {
-        for (int channel = 0; channel < args.channels; ++channel) out[channel * area] = args.fill;
+        for (int channel = 0; channel < args.channels; ++channel) store(out[channel * area], args.fill);
         return;
     }
 
@@ -76,11 +82,11 @@ __global__ void __launch_bounds__(kPreprocessColumns* kPreprocessRows) preproces
     const int blue = blend(a.blue, b.blue, c.blue, d.blue, x, y);
     constexpr float kUnit = 1.0f / 255.0f;
     if (args.channels == 1) {
-        out[0] = ((red * 9798 + green * 19235 + blue * 3735 + (1 << 14)) >> 15) * kUnit;
+        store(out[0], ((red * 9798 + green * 19235 + blue * 3735 + (1 << 14)) >> 15) * kUnit);
     } else {
-        out[0] = red * kUnit;
-        out[area] = green * kUnit;
-        out[2 * area] = blue * kUnit;
+        store(out[0], red * kUnit);
+        store(out[area], green * kUnit);
+        store(out[2 * area], blue * kUnit);
     }
 }
 

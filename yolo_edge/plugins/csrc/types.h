@@ -15,6 +15,9 @@ enum Decode { kExponential = 0, kSquared = 1 };
 enum Status { kCandidatesCapped = 1, kDetectionsCapped = 2, kNotFinite = 4 };
 enum PixelFormat { kNv12 = 0, kGrey = 1, kBgr = 3, kBgrx = 4 };  // packed formats: bytes a pixel
 
+// The types and memory layouts in which TensorRT's convolutions leave their results, by TensorRT's names.
+enum HeadFormat { kFloatLinear = 0, kHalfLinear = 1, kHalfChw2 = 2, kHalfHwc8 = 3, kFloatChw32 = 4 };
+
 // All floats, because TensorRT passes one row an image as a float tensor.
 struct Settings {
     float conf;

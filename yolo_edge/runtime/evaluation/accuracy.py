@@ -1,16 +1,16 @@
-"""COCO's AP, by faster-coco-eval."""
+"""A detector's accuracy on a dataset."""
 
 import collections
 import logging
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 from tqdm import tqdm
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.runtime.detections import Detections
+from yolo_edge.runtime.evaluation.average_precision import Verdicts, average_precision, judge
 from yolo_edge.runtime.evaluation.dataset import Dataset, Label, match_classes
 from yolo_edge.runtime.model import Model
 from yolo_edge.runtime.read_ahead import read_ahead
@@ -89,36 +89,24 @@ def score(truths: Sequence[Sequence[Label]], results: Sequence[Detections], mode
     class_ids = [class_id for class_id in model.class_ids if objects[class_id]]
     if not class_ids:
         raise YoloEdgeError("the dataset has no object of a class that the model scores")
-    wanted = [
-        {"image_id": number, "category_id": label.category, "bbox": list(label.box), "iscrowd": int(label.crowd)}
-        for number, labels in enumerate(truths)
-        for label in labels
-    ]
-    found = [
-        {"image_id": number, "category_id": class_id, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": confidence}
-        for number, result in enumerate(results)
-        for (x1, y1, x2, y2), confidence, class_id in zip(
-            result.xyxy.tolist(), result.scores.tolist(), result.class_ids.tolist()
-        )
-    ]
-    evaluator = COCOeval_faster(_coco(wanted, len(truths), class_ids), _coco(found, len(truths), class_ids), "bbox")
-    parameters = evaluator.params
-    parameters.maxDets, parameters.areaRng, parameters.areaRngLbl = [100], parameters.areaRng[:1], ["all"]
-    evaluator.evaluate()
-    evaluator.accumulate()
-    precision = 100 * evaluator.eval["precision"][..., 0, 0].mean(axis=1)  # [IoU threshold, class]
+    verdicts: Dict[int, List[Verdicts]] = {class_id: [] for class_id in class_ids}
+    for labels, found in zip(truths, results):
+        for class_id in verdicts.keys() & set(found.class_ids.tolist()):
+            own, own_labels = found.class_ids == class_id, [label for label in labels if label.category == class_id]
+            corners = _corners(own_labels, crowd=False), _corners(own_labels, crowd=True)
+            verdicts[class_id].append(judge(found.xyxy[own], found.scores[own], *corners))
+    # A row for each class, and a column for each IoU threshold.
+    precision = 100 * np.array([average_precision(verdicts[class_id], objects[class_id]) for class_id in class_ids])
     classes = [
         ClassAccuracy(class_id, model.names[class_id], objects[class_id], float(own.mean()), float(own[0]))
-        for class_id, own in zip(class_ids, precision.T)
+        for class_id, own in zip(class_ids, precision)
     ]
-    return Accuracy(float(precision.mean()), float(precision[0].mean()), len(truths), classes)
+    return Accuracy(float(precision.mean()), float(precision[:, 0].mean()), len(truths), classes)
 
 
-def _coco(annotations: List[Dict[str, Any]], pictures: int, class_ids: Sequence[int]) -> Any:
-    for number, annotation in enumerate(annotations, 1):
-        annotation.update(id=number, area=annotation["bbox"][2] * annotation["bbox"][3])
-    images, categories = ([{"id": number} for number in numbers] for numbers in (range(pictures), class_ids))
-    return COCO({"images": images, "annotations": annotations, "categories": categories})
+def _corners(labels: Sequence[Label], crowd: bool) -> np.ndarray:
+    boxes = (label.box for label in labels if label.crowd == crowd)
+    return np.array([(left, top, left + width, top + height) for left, top, width, height in boxes])
 
 
 def as_table(accuracies: Sequence[Tuple[str, Accuracy]]) -> str:

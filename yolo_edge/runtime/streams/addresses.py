@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 from yolo_edge.errors import YoloEdgeError
 
 CAPTURES = ("auto", "gstreamer", "opencv")
+CAMERA_MODE = 1280, 720, 30  # the width, height and rate that USB and CSI cameras are asked for
 KEY_FRAME_WAIT = 300  # frames; a camera that refreshes gradually sends no key frame
 PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 # A password can hold any character, so it runs to the last @. A path keeps only one slash after the scheme.

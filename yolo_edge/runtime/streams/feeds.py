@@ -36,7 +36,7 @@ class Status(NamedTuple):
     rate: float  # frames decoded a second, lately
     age: Optional[float]  # seconds since the newest one
     frames: int
-    dropped: int  # decoded, and replaced by a newer one before the detector was free
+    dropped: int  # decoded, and replaced by a newer one before the detector or the caller was free
     reason: str  # why it is offline
 
 
@@ -47,14 +47,16 @@ class Captured(NamedTuple):
 
 
 class Feed:
-    """All state is guarded by the condition that the feeds share with the pipeline."""
+    """All state is guarded by the condition that the feeds share with the scheduler."""
+
+    is_live = False
 
     def __init__(self, name: str, changed: threading.Condition, stop: threading.Event) -> None:
         self.name, self._changed, self._stop = name, changed, stop
         self.waiting: Deque[Captured] = collections.deque()
         self.finished = False
         self.error: Optional[BaseException] = None
-        self._state, self._reason, self._frames, self._dropped = "connecting", "", 0, 0
+        self._state, self._reason, self._frames, self.dropped = "connecting", "", 0, 0
         self._arrivals: Deque[float] = collections.deque(maxlen=1000)
         self.thread = threading.Thread(target=self._run, name="yolo-edge source", daemon=True)
 
@@ -63,7 +65,7 @@ class Feed:
         rate = sum(now - arrival < _RATE_WINDOW_SECONDS for arrival in self._arrivals) / _RATE_WINDOW_SECONDS
         age = now - self._arrivals[-1] if self._arrivals else None
         state = "finished" if self.finished else self._state
-        return Status(self.name, state, rate, age, self._frames, self._dropped, self._reason)
+        return Status(self.name, state, rate, age, self._frames, self.dropped, self._reason)
 
     def _read(self) -> None:
         raise NotImplementedError
@@ -103,6 +105,8 @@ class FileFeed(Feed):
 
 
 class LiveFeed(Feed):
+    is_live = True
+
     def __init__(
         self, source: Source, reader: Reader, timeout: float, changed: threading.Condition, stop: threading.Event
     ) -> None:
@@ -139,6 +143,6 @@ class LiveFeed(Feed):
         if self._state != "online":
             log.info("%s is online, at %dx%d", self.name, *shot.picture.shape[1::-1])
         with self._changed:
-            self._dropped += len(self.waiting)
+            self.dropped += len(self.waiting)
             self.waiting.clear()
             self._offer(shot)

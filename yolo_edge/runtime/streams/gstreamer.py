@@ -1,7 +1,9 @@
 """Frames from GStreamer's appsink, with a Jetson's hardware decoder and converter where they exist."""
 
+import ctypes
 import functools
 import itertools
+import math
 import threading
 import time
 from typing import Any, Iterator, Optional, Tuple
@@ -9,18 +11,22 @@ from typing import Any, Iterator, Optional, Tuple
 import numpy as np
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.runtime.streams.addresses import KEY_FRAME_WAIT, Address
+from yolo_edge.runtime.streams.addresses import CAMERA_MODE, KEY_FRAME_WAIT, Address
 
 _POLL_NANOSECONDS = 100 * 1000 * 1000
 _JITTER_BUFFER_MS, _RTSP_OVER_TCP = 100, 4
+_TRY_DECODER, _SKIP_DECODER = 0, 2
+_USB_ENCODINGS = ("video/x-raw", "image/jpeg", "video/x-h264")  # from the cheapest to decode
+_WIDTH, _HEIGHT, _RATE = CAMERA_MODE
 # Only constants go into a description. What users give is set as a property, so it cannot add elements.
 _DECODED = 'uridecodebin name=source caps="video/x-raw(ANY)" expose-all-streams=false'
 _SOURCES = {
     "network": (_DECODED, "uri"),
     "file": (_DECODED, "uri"),
-    "usb": ("v4l2src name=source ! decodebin", "device"),
-    "csi": ("nvarguscamerasrc name=source ! video/x-raw(memory:NVMM),width=1280,height=720", "sensor-id"),
+    "usb": ("v4l2src name=source ! capsfilter name=mode ! decodebin name=decoder", "device"),
+    "csi": (f"nvarguscamerasrc name=source ! video/x-raw(memory:NVMM),width={_WIDTH},height={_HEIGHT}", "sensor-id"),
 }
+HARDWARE_CONVERTER = "nvvidconv"
 
 
 @functools.lru_cache(maxsize=None)
@@ -42,8 +48,9 @@ def has_element(name: str) -> bool:
 
 
 def build(address: Address) -> Any:
-    # BGRx, because the hardware converter has no three-byte format. A raw pipeline may still be in its memory.
-    converter = "nvvidconv" if has_element("nvvidconv") else "videoconvert"
+    # The hardware converter has no BGR, RGB, Y444 or 10-bit planes. So the result is BGRx, and videoconvert goes
+    # first: it converts those formats, and passes on untouched all that the hardware does take.
+    converter = f"videoconvert ! {HARDWARE_CONVERTER}" if has_element("nvvidconv") else "videoconvert"
     start, key = (address.location, None) if address.kind == "gstreamer" else _SOURCES[address.kind]
     paced = "true" if address.kind == "gstreamer" else "false"  # as gst-launch would play it
     sink = f"appsink name=frames max-buffers=1 sync={paced}"
@@ -54,10 +61,42 @@ def build(address: Address) -> Any:
     if key is not None:
         source = pipeline.get_by_name("source")
         source.set_property(key, int(address.location) if address.kind == "csi" else address.location)
+        if address.kind != "csi":
+            (pipeline.get_by_name("decoder") or source).connect("autoplug-select", _choose_decoder)
         if address.kind == "network":
             source.connect("source-setup", _set_up_rtsp)
             pipeline.connect("deep-element-added", _start_at_key_frame)
     return pipeline
+
+
+def _choose_decoder(_: Any, __: Any, caps: Any, factory: Any) -> int:
+    """A Jetson's hardware JPEG decoders rank first, but fail on many cameras' MJPEG."""
+    is_jpeg_decoder = caps.to_string().startswith("image/jpeg") and "Decoder" in factory.get_metadata("klass")
+    return _SKIP_DECODER if is_jpeg_decoder and factory.get_name() != "jpegdec" else _TRY_DECODER
+
+
+def best_mode(offered: Any) -> Any:
+    """Of a USB camera's caps, those nearest CAMERA_MODE. Unasked, v4l2src takes the largest, however slow."""
+
+    def nearest(index: int) -> Tuple[Tuple[bool, float, float, int], str]:
+        mode = offered.get_structure(index).copy()
+        mode.fixate_field_nearest_int("width", _WIDTH)
+        mode.fixate_field_nearest_int("height", _HEIGHT)
+        mode.fixate_field_nearest_fraction("framerate", _RATE, 1)
+        shortfall = max(1 - (_frame_rate(mode) or _RATE) / _RATE, 0)
+        pixels = mode.get_int("width")[1] * mode.get_int("height")[1]
+        distance = abs(math.log(max(pixels, 1) / (_WIDTH * _HEIGHT)))
+        is_slow = shortfall > 0.2
+        return (is_slow, distance, shortfall, _USB_ENCODINGS.index(mode.get_name())), mode.to_string()
+
+    usable = [index for index in range(offered.get_size()) if offered.get_structure(index).get_name() in _USB_ENCODINGS]
+    return load().Caps.from_string(min(map(nearest, usable))[1]) if usable else offered
+
+
+def _ask_for_mode(pipeline: Any) -> None:
+    if pipeline.set_state(load().State.READY) != load().StateChangeReturn.FAILURE:  # which opens the device
+        offered = pipeline.get_by_name("source").get_static_pad("src").query_caps(None)
+        pipeline.get_by_name("mode").set_property("caps", best_mode(offered))
 
 
 def _set_up_rtsp(_: Any, source: Any) -> None:
@@ -83,6 +122,8 @@ def frames(address: Address, timeout: float, stop: threading.Event) -> Iterator[
     gst, pipeline = load(), build(address)
     sink, bus = pipeline.get_by_name("frames"), pipeline.get_bus()
     try:
+        if address.kind == "usb":
+            _ask_for_mode(pipeline)
         pipeline.set_state(gst.State.PLAYING)
         deadline = time.monotonic() + timeout
         while not stop.is_set():
@@ -101,10 +142,25 @@ def frames(address: Address, timeout: float, stop: threading.Event) -> Iterator[
         pipeline.set_state(gst.State.NULL)
 
 
+def _frame_rate(layout: Any) -> Optional[float]:
+    known, frame_count, seconds = layout.get_fraction("framerate")
+    return frame_count / seconds if known and frame_count else None
+
+
+@functools.lru_cache(maxsize=None)
+def _buffer_extract() -> Any:
+    """PyGObject's own ways to a buffer's bytes leak every frame before version 3.30.5, and JetPack 4 has 3.26."""
+    extract = ctypes.CDLL("libgstreamer-1.0.so.0").gst_buffer_extract
+    extract.restype = ctypes.c_size_t
+    extract.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t
+    return extract
+
+
 def _picture(sample: Any) -> Tuple[np.ndarray, Optional[float]]:
     caps, buffer = sample.get_caps(), sample.get_buffer()
     layout = caps.get_structure(0)
-    width, height = layout.get_int("width")[1], layout.get_int("height")[1]
-    known, frame_count, seconds = layout.get_fraction("framerate")
-    pixels = np.frombuffer(buffer.extract_dup(0, 4 * width * height), np.uint8).reshape(height, width, 4)
-    return pixels, frame_count / seconds if known and frame_count else None
+    pixels = np.empty((layout.get_int("height")[1], layout.get_int("width")[1], 4), np.uint8)
+    address = hash(buffer)  # PyGObject hashes a structure by where it is
+    if _buffer_extract()(address, 0, pixels.ctypes.data, pixels.nbytes) != pixels.nbytes:
+        raise YoloEdgeError("a frame is shorter than its format says")
+    return pixels, _frame_rate(layout)

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.runtime.streams.addresses import KEY_FRAME_WAIT, PORTS, Address
+from yolo_edge.runtime.streams.addresses import CAMERA_MODE, KEY_FRAME_WAIT, PORTS, Address
 
 
 def _require_answer(url: str, timeout: float) -> None:
@@ -29,7 +29,11 @@ def _depends_on_earlier(capture: "cv2.VideoCapture") -> bool:
 
 def _open(address: Address, timeout: float) -> "cv2.VideoCapture":
     if address.kind == "usb":
-        return cv2.VideoCapture(address.location, cv2.CAP_V4L2)
+        capture = cv2.VideoCapture(address.location, cv2.CAP_V4L2)
+        capture.set(cv2.CAP_PROP_FOURCC, int.from_bytes(b"MJPG", "little"))  # USB 2 carries no raw 720p at full rate
+        for name, value in zip((cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FPS), CAMERA_MODE):
+            capture.set(name, value)
+        return capture
     _require_answer(address.location, timeout)
     # FFmpeg would otherwise hold back the first 20 frames to estimate a rate. OpenCV takes this no other way.
     os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", "rtsp_transport;tcp|fpsprobesize;0")

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <map>
 
 #define CUDART_VERSION 10020
 #define __global__
@@ -60,11 +61,30 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "an error of the emulator"; }
 
+namespace emulator {
+
+// For each kernel, what copies its parameters and gives the call. See ../kernels.cpp.
+inline std::map<const void*, std::function<std::function<void()>(void**)>>& kernels() {
+    static std::map<const void*, std::function<std::function<void()>(void**)>> known;
+    return known;
+}
+
 template <typename Args>
-cudaError_t cudaLaunchKernel(void (*kernel)(Args), dim3 grid, dim3 block, void** pointers, size_t, cudaStream_t stream) {
+bool addKernel(void (*kernel)(Args)) {
     static_assert(sizeof(Args) <= 4096, "a kernel's parameters are limited to 4 KB");
-    const Args args = *static_cast<Args*>(pointers[0]);
-    return emulator::launch([=] { kernel(args); }, grid, block, stream);
+    kernels()[reinterpret_cast<const void*>(kernel)] = [=](void** pointers) {
+        return [kernel, args = *static_cast<Args*>(pointers[0])] { kernel(args); };
+    };
+    return true;
+}
+
+}  // namespace emulator
+
+// As up to CUDA 12.4, a pointer to a function does not convert to the first parameter.
+inline cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** pointers, size_t,
+                                    cudaStream_t stream) {
+    if (!emulator::kernels().count(kernel)) return cudaErrorInvalidValue;
+    return emulator::launch(emulator::kernels()[kernel](pointers), grid, block, stream);
 }
 
 template <typename To, typename From>

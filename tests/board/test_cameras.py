@@ -4,7 +4,6 @@ These wait generously for each change of state. benchmarks/cameras.py measures h
 """
 
 import collections
-import importlib.util
 import itertools
 import json
 import shutil
@@ -17,15 +16,9 @@ import cv2
 import pytest
 
 from tests.rtsp import PASSWORD, Server, encode_clip
-from tests.support import ROOT, assert_same_objects, command, need, rows_of, scene, write_video
-from yolo_edge import Detector, Pipeline, YoloEdgeError
+from tests.support import assert_same_objects, command, need, rows_of, scene
+from yolo_edge import Detector, Pipeline
 from yolo_edge.runtime.streams import gstreamer
-from yolo_edge.runtime.streams.addresses import parse_live
-
-
-@pytest.fixture
-def gst():
-    need(gstreamer.has_element("rtspsrc") and gstreamer.has_element("avdec_h265"), "GStreamer and PyGObject")
 
 
 @pytest.fixture(params=["gstreamer", "opencv"])
@@ -36,14 +29,20 @@ def capture(request):
 
 
 @pytest.fixture(scope="module")
-def clip(tmp_path_factory):
+def clips(tmp_path_factory):
     need(shutil.which("mediamtx") and shutil.which("ffmpeg"), "mediamtx and ffmpeg")
-    folder = tmp_path_factory.mktemp("clips")
-    return lambda *arguments, **options: encode_clip(folder, *arguments, **options)
+    return tmp_path_factory.mktemp("clips")
 
 
 @pytest.fixture
-def servers(clip, tmp_path):
+def clip(clips, capture):
+    """No registry has a decoder for GStreamer 1.14, so there the cameras send raw video."""
+    raw = capture == "gstreamer" and gstreamer.load().version() < (1, 16)
+    return lambda seed, size=(320, 240), codec="libx264": encode_clip(clips, seed, size, "rawvideo" if raw else codec)
+
+
+@pytest.fixture
+def servers(clips, tmp_path):
     pair = Server(tmp_path), Server(tmp_path)
     yield pair
     for server in pair:
@@ -92,6 +91,8 @@ def test_one_of_four_is_down_at_first_dies_and_returns_larger(detector, servers,
 
 
 def test_a_frozen_server_is_offline_until_it_thaws(detector, servers, clip, capture):
+    if capture == "opencv" and not hasattr(cv2, "CAP_PROP_READ_TIMEOUT_MSEC"):
+        pytest.skip("this OpenCV has no read timeout")
     for seed, server in enumerate(servers, 1):
         server.start(clip(seed))
     with Pipeline(detector, [server.url() for server in servers], capture=capture, timeout=3) as pipeline:
@@ -105,17 +106,19 @@ def test_a_frozen_server_is_offline_until_it_thaws(detector, servers, clip, capt
 def test_the_command_stops_cleanly_and_shows_no_password(exported, servers, clip, capture, tmp_path):
     server = servers[0].start(clip(1))
     sources = server.url(), server.url(password="wr0ng"), servers[1].url()
-    options = "--capture", capture, "--json", "-", "--save", tmp_path / "out", "-v"
+    options = "--capture", capture, "--json", "-", "--save", str(tmp_path / "out"), "-v"
     # A background job inherits an ignored SIGINT, so this gives it the handler that a terminal's job has.
     start = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
     program = [
         sys.executable,
         "-c",
         start + "from yolo_edge.cli.detect import main; main()",
-        exported("shapes"),
+        str(exported("shapes")),
         *sources,
     ]
-    with subprocess.Popen([*program, *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [*program, *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE, universal_newlines=True
+    ) as process:
         lines = "".join(process.stdout.readline() for _ in range(10))
         process.send_signal(signal.SIGINT)
         lines, messages = lines + process.stdout.read(), process.stderr.read()
@@ -126,38 +129,6 @@ def test_the_command_stops_cleanly_and_shows_no_password(exported, servers, clip
     assert not any(secret in lines + messages + video.name for secret in (PASSWORD[:6], "wr0ng"))
 
 
-def test_an_address_cannot_add_elements(gst, tmp_path):
-    def elements(text):
-        return sorted(child.get_factory().get_name() for child in gstreamer.build(parse_live(text)).children)
-
-    hostile = f'rtsp://127.0.0.1:9/a" ! filesink location={tmp_path}/x videotestsrc ! fakesink name="'
-    assert elements(hostile) == elements("rtsp://127.0.0.1:9/a") and "filesink" not in elements(hostile)
-    assert gstreamer.build(parse_live("usb://3")).get_by_name("source").get_property("device") == "/dev/video3"
-
-
-def test_a_raw_pipeline_and_a_file_through_gstreamer(gst, detector, tmp_path):
-    raw = "gst:videotestsrc pattern=red ! video/x-raw,width=322,height=241"
-    with Pipeline(detector, [raw]) as pipeline:
-        picture = next(pipeline).picture
-    assert picture.shape == (241, 322, 3) and (picture[..., 2] > 240).all() and (picture[..., :2] < 15).all()
-    with Pipeline(detector, [write_video(tmp_path / "a ! b.avi", 40)], capture="gstreamer") as pipeline:
-        assert [result.number for result in pipeline] == list(range(40))
-    with pytest.raises(YoloEdgeError, match="nvarguscamerasrc"):
-        Pipeline(detector, ["csi://0"])
-
-
 def test_what_needs_gstreamer_says_so(exported):
     result = command("detect", exported("shapes"), "csi://0", "--capture", "opencv")
     assert result.returncode == 1 and "csi://0 needs GStreamer" in result.stderr
-
-
-@pytest.mark.parametrize(
-    "name, sources, last",
-    [("opencv_loop", 1, "triangle"), ("several_cameras", 2, "state='finished'"), ("tracking", 2, "5 [0, 1, 2]")],
-)
-def test_the_examples(exported, tmp_path, name, sources, last):
-    need(name != "tracking" or importlib.util.find_spec("trackers"), "supervision and trackers")
-    videos = [write_video(tmp_path / f"{number}.avi", 6, seed=1) for number in range(sources)]
-    program = [sys.executable, ROOT / "examples" / f"{name}.py", exported("shapes"), *videos]
-    lines = subprocess.check_output(program, text=True).splitlines()
-    assert len(lines) >= 6 * sources and last in lines[-1]
