@@ -82,17 +82,22 @@ class TimedDetector:
         self.model, self._detector = detector.model, detector
         self.seconds: List[float] = []
 
-    def __call__(self, frames: list) -> list:
-        started = time.perf_counter()
-        found = self._detector(frames)
-        self.seconds.append(time.perf_counter() - started)
-        return found
+    def upload(self, frames: list) -> Callable[[], list]:
+        run = self._detector.upload(frames)
+
+        def timed_run() -> list:
+            started = time.perf_counter()
+            found = run()
+            self.seconds.append(time.perf_counter() - started)
+            return found
+
+        return timed_run
 
 
 def overload(scope: contextlib.ExitStack, detector: Detector, capture: str) -> None:
     timed, frames = TimedDetector(detector), [np.zeros((360, 640, 3), np.uint8)] * detector.model.batch
     for _ in range(10):
-        timed(frames)
+        timed.upload(frames)()
     rate = round(2 * len(frames) / float(np.median(timed.seconds)) / 4)
     run = Run(scope, timed, capture, rate)
     print(f"4 cameras at {rate} frames a second, batch {len(frames)}")

@@ -24,6 +24,7 @@ cli() {
     "$python" -c "from yolo_edge.cli.$1 import main; main()" "${@:2}"
 }
 
+step self-test cli doctor --self-test
 step tests "${pytest[@]}" tests/board/test_{nms,preprocess,plugin,tensorrt_backend,real_engines}.py
 
 if command -v compute-sanitizer >/dev/null; then

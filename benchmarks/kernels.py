@@ -13,8 +13,9 @@ import cv2
 import numpy as np
 
 from yolo_edge import Nv12
+from yolo_edge.jetson.kernel_check import in_layout, to_device
 from yolo_edge.plugins.library import load_library
-from yolo_edge.plugins.structs import Settings
+from yolo_edge.plugins.structs import HEAD_FORMATS, Settings
 from yolo_edge.runtime import description
 from yolo_edge.runtime.cuda import Gpu
 from yolo_edge.runtime.frames import as_frame
@@ -42,17 +43,14 @@ class Bench:
         self.gpu, self.library, self.stream = gpu, load_library(gpu.architecture), gpu.stream()
 
     def upload(self, array: np.ndarray) -> int:
-        buffer = self.gpu.buffer(array.nbytes)
-        buffer.host[:] = array.reshape(-1).view(np.uint8)
-        self.gpu.upload(buffer, self.stream)
-        return buffer.address
+        return to_device(self.gpu, array, self.stream)
 
     def microseconds(self, work: Callable[[], None]) -> float:
         def repeated() -> None:
             for _ in range(REPEATS):
                 work()
 
-        replay, times = Replay(self.library, self.stream.handle, repeated), []
+        replay, times = Replay(self.library, self.stream, repeated), []
         start, end = self.gpu.event(timed=True), self.gpu.event(timed=True)
         for _ in range(ROUNDS + 2):
             start.record(self.stream)
@@ -63,14 +61,15 @@ class Bench:
         replay.close()
         return float(np.median(times[2:]))
 
-    def detect(self, model: Model, heads: List[np.ndarray], settings: Settings) -> float:
+    def detect(self, model: Model, heads: List[np.ndarray], settings: Settings, layout: str = "HWC8") -> float:
         """As Detector runs it: with its settings in device memory."""
         config, batch = model.kernel_config(settings, overridable=True), len(heads[0])
-        results, addresses = Results(self.gpu, batch, config.capacity), [self.upload(head) for head in heads]
+        results, head_format = Results(self.gpu, batch, config.capacity), HEAD_FORMATS.index((np.float16, layout))
+        addresses = [self.upload(in_layout(head, layout)) for head in heads]
         overrides = self.upload(np.array([settings] * batch, np.float32))
         memory = overrides, self.gpu.allocate(self.library.workspace_bytes(config, batch)), results.addresses
         time = self.microseconds(
-            lambda: self.library.detect(config, addresses, True, batch, *memory, self.stream.handle)
+            lambda: self.library.detect(config, addresses, head_format, batch, *memory, self.stream.handle)
         )
         self.gpu.download(results.buffer, self.stream)
         self.stream.synchronize()
@@ -80,11 +79,12 @@ class Bench:
 
     def preprocess(self, model: Model, picture: Any) -> float:
         uploader, table = Uploader(self.gpu, self.library, model), FrameTable(self.gpu, model)
-        table.write(uploader.stage([as_frame(picture)], 0), Settings())
-        uploader.hand_over(self.stream)
+        upload = uploader.upload([as_frame(picture)])
+        table.write(upload.frames, Settings())
+        uploader.hand_over(upload, self.stream)
         self.gpu.upload(table.buffer, self.stream)
         shape = 1, 3, model.height, model.width
-        arguments = table.frames, table.taps, self.gpu.allocate(4 * int(np.prod(shape))), *shape, 0.5
+        arguments = table.frames, table.taps, self.gpu.allocate(2 * int(np.prod(shape))), True, *shape, 0.5
         return self.microseconds(lambda: self.library.preprocess(*arguments, self.stream.handle))
 
 
@@ -124,13 +124,14 @@ def pytorch_microseconds(model: Model, heads: List[np.ndarray], settings: Settin
     return float(np.median(times[ROUNDS:]))
 
 
-def share_read(heads: List[np.ndarray], channels: int, conf: float, granule: int) -> float:
+def share_read(heads: List[np.ndarray], channels: int, conf: float, layout: str, granule: int) -> float:
     """Of the heads, counted in granules of that many values: objectness, and every channel of a cell that passes."""
     touched = []
     for head in heads:
         planes = head.astype(np.float32).reshape(-1, channels, head[0, 0].size)
         passes = 1 / (1 + np.exp(-planes[:, 4:5])) > conf
-        touched.append((passes | (np.arange(channels) == 4)[:, None]).ravel())
+        read = (passes | (np.arange(channels) == 4)[:, None]).reshape(head.shape)
+        touched.append(in_layout(read.astype(np.float32), layout).ravel() == 1)
     return float(np.concatenate([t[: len(t) // granule * granule] for t in touched]).reshape(-1, granule).any(1).mean())
 
 
@@ -145,11 +146,13 @@ def main(data: Path) -> None:
     inputs = [Preprocessor(model)([as_frame(picture)]) for picture in pictures]
     scenes = [[head.astype(np.float16) for head in session.run(None, {INPUT_NAME: images})] for images in inputs]
     print(f"median and range over {len(scenes)} pictures")
-    for label, granule in (("values", 1), ("32-byte sectors", 16)):
-        print(
-            f"% of the heads' {label} read at conf 0.25:",
-            spread([100 * share_read(h, 85, 0.25, granule) for h in scenes]),
-        )
+    print(
+        "% of the heads' values read at conf 0.25:",
+        spread([100 * share_read(h, 85, 0.25, "LINEAR", 1) for h in scenes]),
+    )
+    for layout in ("LINEAR", "CHW2", "HWC8"):
+        shares = [100 * share_read(heads, 85, 0.25, layout, 16) for heads in scenes]
+        print(f"% of their 32-byte sectors, in {layout}: {spread(shares)}")
 
     with Gpu() as gpu:
         bench = Bench(gpu)
@@ -161,6 +164,9 @@ def main(data: Path) -> None:
                 theirs = np.array([pytorch_microseconds(model, heads, settings) for heads in scenes])
                 line += f"; PyTorch {spread(theirs, 0)}; ratio {spread(theirs / ours)}"
             print(line)
+        for layout in ("LINEAR", "CHW2"):
+            times = [bench.detect(model, heads, Settings(), layout) for heads in scenes]
+            print(f"decode + NMS, conf 0.25, heads in {layout} and not HWC8: {spread(times)}")
         batch = [np.concatenate([scenes[index % len(scenes)][head] for index in range(8)]) for head in range(3)]
         print(f"decode + NMS, conf 0.25, a batch of 8: {bench.detect(model, batch, Settings()):.1f}")
         full_hd = cv2.resize(pictures[0], (1920, 1080))

@@ -13,9 +13,9 @@ import cv2
 import numpy as np
 
 from yolo_edge import Detector
-from yolo_edge.runtime.builder import choose_tensorrt
 from yolo_edge.runtime.cuda import Gpu
-from yolo_edge.runtime.tensorrt_api import Runner, TensorRt
+from yolo_edge.runtime.runner import Runner
+from yolo_edge.runtime.tensorrt_api import TensorRt, installed_libraries, load_tensorrt
 
 CONF, IOU, ROUNDS, RUNS = 0.25, 0.45, 7, 100
 
@@ -24,20 +24,21 @@ def usual_deployment(tensorrt: TensorRt, gpu: Gpu, graph: bytes) -> Callable[[np
     if tensorrt.strongly_typed:
         from yolo_edge.runtime.half_precision import to_half
 
-        graph = to_half(graph)
+        graph = to_half(graph, half_input=False)
     builder = tensorrt.start("Builder")
     network, _parser = tensorrt.parse(builder, graph)
     plan = builder.build_serialized_network(network, tensorrt.configure(builder, "fp16", 1 << 30))
-    runner, stream = Runner(tensorrt, bytes(plan)), gpu.stream()
-    dtype = np.dtype(np.float16 if runner.is_half["predictions"] else np.float32)
+    runner, stream = Runner(tensorrt, gpu, bytes(plan)), gpu.stream()
+    context = runner.new_context({}, stream)
+    dtype = np.dtype(np.float16 if runner.is_half("predictions") else np.float32)
     images, predictions = gpu.buffer(3 * 640 * 640 * 4), gpu.buffer(25200 * 85 * dtype.itemsize)
-    runner.bind({"images": images.address, "predictions": predictions.address})
+    context.bind({"images": images.address, "predictions": predictions.address})
 
-    def detect(frame: np.ndarray) -> np.ndarray:
+    def detect(frame: np.ndarray, _owner: Runner = runner) -> np.ndarray:
         padded = cv2.copyMakeBorder(cv2.resize(frame, (640, 360)), 140, 140, 0, 0, cv2.BORDER_CONSTANT, value=[114] * 3)
         images.host.view(np.float32)[:] = cv2.dnn.blobFromImage(padded, 1 / 255, swapRB=True).ravel()
         gpu.upload(images, stream)
-        runner.enqueue(stream.handle)
+        context.enqueue()
         gpu.download(predictions, stream)
         stream.synchronize()
         rows = predictions.host.view(dtype).reshape(-1, 85)
@@ -60,7 +61,7 @@ def median_ms(detect: Callable[[np.ndarray], Any], frames: list) -> float:
 
 def main(data: Path, engine: Path) -> None:
     frames = [cv2.resize(cv2.imread(str(path)), (1920, 1080)) for path in sorted(data.glob("media/*.png"))]
-    tensorrt, gpu = choose_tensorrt("fp16")
+    tensorrt, gpu = load_tensorrt(installed_libraries()[0]), Gpu()
     with gpu, Detector(engine, CONF, IOU) as ours:
         usual = usual_deployment(tensorrt, gpu, (data / "exports/yolov5n.onnx").read_bytes())
         print("objects found:", [len(usual(frame)) for frame in frames], "and", [len(ours(frame)) for frame in frames])

@@ -56,7 +56,8 @@ class Server:
         for number, clip in enumerate(clips):
             source = ["ffmpeg", "-nostdin", "-loglevel", "quiet", "-re", "-stream_loop", "-1", "-i", str(clip)]
             target = ["-c", "copy", "-f", "rtsp", "-rtsp_transport", "tcp", f"rtsp://127.0.0.1:{self.port}/{number}"]
-            self._processes.append(subprocess.Popen([*source, *target]))
+            # mediamtx drops larger packets of raw video.
+            self._processes.append(subprocess.Popen([*source, "-pkt_size", "1200", *target]))
         return self
 
     def freeze(self, frozen=True):

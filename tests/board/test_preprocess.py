@@ -1,5 +1,7 @@
 """The resize kernel and its CPU counterpart against OpenCV."""
 
+import platform
+
 import cv2
 import numpy as np
 import pytest
@@ -77,25 +79,40 @@ def noise(random, *shape):
     return random.randint(0, 256, (shape[0] + 1, shape[1] + margin, *shape[2:]), np.uint8)[1:, margin:]
 
 
-def random_picture(random, kind):
+def nv12_to_bgr(planes):
+    """BT.601 in the 20-bit arithmetic of OpenCV on x86. On ARM it has fewer bits."""
+    height = len(planes) * 2 // 3
+    luma = (planes[:height].astype(int) - 16).clip(0) * 1220542 + (1 << 19)
+    u, v = (planes[height:, start::2].astype(int).repeat(2, 0).repeat(2, 1) - 128 for start in (0, 1))
+    bgr = np.dstack([luma + 2116026 * u, luma - 852492 * v - 409993 * u, luma + 1673527 * v])
+    return (bgr >> 20).clip(0, 255).astype(np.uint8)
+
+
+def nv12_by_opencv(planes):
+    return cv2.cvtColor(planes.copy(), cv2.COLOR_YUV2BGR_NV12)
+
+
+def random_picture(random, kind, convert_nv12):
     """A picture for the product, and the same as BGR."""
     height, width = np.exp(random.uniform(0, np.log(700), 2)).astype(int)
     if kind == "nv12":
         height, width = height // 2 * 2 + 2, width // 2 * 2 + 2
         planes = noise(random, height * 3 // 2, width)
         picture = Nv12(planes) if random.rand() < 0.5 else Nv12(planes[:height], planes[height:])
-        return picture, cv2.cvtColor(planes.copy(), cv2.COLOR_YUV2BGR_NV12)
+        return picture, convert_nv12(planes)
     picture = noise(random, height, width, *{"bgr": [3], "bgrx": [4], "grey": []}[kind])
     return picture, np.dstack([picture] * 3) if kind == "grey" else picture[..., :3].copy()
 
 
 @pytest.mark.parametrize("seed", range(18))
-def test_every_format_size_and_pitch_in_one_batch(preprocess, seed):
+def test_every_format_size_and_pitch_in_one_batch(preprocess, request, seed):
+    in_kernel = request.node.callspec.params["preprocess"] in ("host", "device")
+    convert = nv12_to_bgr if in_kernel and platform.machine() == "aarch64" else nv12_by_opencv
     random = np.random.RandomState(seed)
     size = tuple((32 * random.randint(1, 6, 2)).tolist())
     model = make_model(size, resize=sorted(RESIZE_FILLS)[seed % 3], batch=4, channels=1 if seed % 4 == 3 else 3)
     pictures, plain = zip(
-        *(random_picture(random, kind) for kind in random.permutation(["bgr", "bgrx", "grey", "nv12"]))
+        *(random_picture(random, kind, convert) for kind in random.permutation(["bgr", "bgrx", "grey", "nv12"]))
     )
     for tensor, bgr in zip(preprocess(model, pictures), plain):
         np.testing.assert_allclose(tensor, with_opencv(model, bgr), rtol=0, atol=ONE_LEVEL)

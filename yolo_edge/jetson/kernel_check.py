@@ -16,7 +16,7 @@ from yolo_edge.runtime.preprocess import Preprocessor
 from yolo_edge.runtime.results import Results
 from yolo_edge.runtime.staging import FrameTable, Uploader
 
-_RESIZE_LEVELS = 3.2  # ARM's OpenCV rounds up to 3 levels away from x86's, whose arithmetic the kernel has
+_RESIZE_LEVELS = 3.2  # the kernel converts NV12 as OpenCV does on x86, and on ARM that rounds a few levels apart
 
 
 def to_device(gpu: Gpu, array: np.ndarray, stream: Any) -> int:

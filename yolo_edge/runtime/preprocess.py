@@ -1,5 +1,6 @@
 """Frames to the network's input on the CPU. csrc/preprocess.cuh gives the same numbers on a GPU."""
 
+import platform
 from typing import List, Optional, Sequence
 
 import cv2
@@ -17,6 +18,9 @@ _CONVERSIONS = {
     (3, 1): cv2.COLOR_BGR2GRAY,
     (4, 1): cv2.COLOR_BGRA2GRAY,
 }
+
+# On ARM, OpenCV resizes one or four channels by other code, which is up to 3 levels off, and on small frames far more.
+_RESIZE_ONLY_BGR = platform.machine() == "aarch64"
 
 
 class Preprocessor:
@@ -36,9 +40,8 @@ class Preprocessor:
             if spot is not self._padded_for[slot]:
                 self._tensor[slot], self._padded_for[slot] = self._fill, spot
             resized = _resize(_host_pixels(frame), spot.width, spot.height)
-            conversion = _CONVERSIONS.get((resized.shape[2] if resized.ndim == 3 else 1, model.channels))
             rows = self._tensor[slot, :, spot.top : spot.top + spot.height]
-            self._write(resized if conversion is None else cv2.cvtColor(resized, conversion), rows, spot)
+            self._write(_with_channels(resized, model.channels), rows, spot)
         return self._tensor[: len(frames)]
 
     def _write(self, pixels: np.ndarray, rows: np.ndarray, spot: Placement) -> None:
@@ -59,12 +62,18 @@ class PackedPreprocessor(Preprocessor):
         rows[0, :, spot.left * channels : (spot.left + spot.width) * channels] = pixels.reshape(spot.height, -1)
 
 
+def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+    conversion = _CONVERSIONS.get((pixels.shape[2] if pixels.ndim == 3 else 1, channels))
+    return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
+
+
 def _resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     """Shrinking by an odd whole factor, as from 1080p to 640, lands on pixel centres, so there is nothing to blend."""
     factor = pixels.shape[1] // width
     if factor in (3, 5) and pixels.shape[:2] == (factor * height, factor * width):
         centres = pixels[factor // 2 :: factor, factor // 2 :]
         return cv2.resize(centres, (0, 0), fx=1 / factor, fy=1, interpolation=cv2.INTER_NEAREST)
+    pixels = _with_channels(pixels, 3) if _RESIZE_ONLY_BGR else pixels
     return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
 
 
