@@ -6,5 +6,5 @@ from yolo_edge.runtime.detector import Detector
 from yolo_edge.runtime.frames import Nv12
 from yolo_edge.runtime.streams.pipeline import Pipeline, Result
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 __all__ = ["Detections", "Detector", "Nv12", "Pipeline", "Result", "YoloEdgeError"]

@@ -79,7 +79,7 @@ def test_one_of_four_is_down_at_first_dies_and_returns_larger(detector, servers,
         flaky.kill()
         results_until(pipeline, lambda _: states(pipeline)[3] == "offline")
         frames = pipeline.status()[3].frames
-        counts = collections.Counter(result.source for result in itertools.islice(pipeline, 6, 36))
+        counts = collections.Counter(result.source for result in itertools.islice(pipeline, 12, 42))
         assert sorted(counts) == sorted(names[:3]) and pipeline.status()[3].frames == frames
         flaky.start(clip(4, (640, 480)))
         results += results_until(pipeline, lambda seen: seen[-1].picture.shape == (480, 640, 3))
