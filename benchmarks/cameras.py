@@ -1,6 +1,6 @@
 """Recovery, frame age and a soak, against RTSP servers on loopback: cameras.py CHECK CAPTURE MODEL [MINUTES]
 
-CHECK is recovery, overload or soak, and CAPTURE is gstreamer or opencv. Needs mediamtx and ffmpeg.
+CHECK is recovery, overload or soak, and CAPTURE is gstreamer or ffmpeg. Needs mediamtx and ffmpeg.
 """
 
 import collections

@@ -23,7 +23,7 @@ from tests.doubles.gpu import EmulatedGpu
 from tests.support import scene
 from yolo_edge import Detector, Pipeline
 from yolo_edge.runtime import builder, staging
-from yolo_edge.runtime.streams import opencv
+from yolo_edge.runtime.streams import ffmpeg
 
 SECONDS = 15
 
@@ -49,12 +49,12 @@ def cameras(detector: Detector, gpu: EmulatedGpu) -> None:
 
         def frames(address: Any, timeout: float, stop: threading.Event, load: float = load) -> Iterator[Any]:
             while not stop.wait(random.uniform(0.9, 1.1) * 4 / (load * capacity)):
-                yield picture, None
+                yield picture, 30, None
 
-        opencv.frames, sizes = frames, collections.Counter()
+        ffmpeg.frames, sizes = frames, collections.Counter()
         detector.upload = lambda pictures, sizes=sizes: sizes.update([len(pictures)]) or upload(pictures)
         before = types.SimpleNamespace(**{name: getattr(counters, name) for name, _ in counters._fields_})
-        with Pipeline(detector, [f"rtsp://camera/{number}" for number in range(4)], capture="opencv") as pipeline:
+        with Pipeline(detector, [f"rtsp://camera/{number}" for number in range(4)], capture="ffmpeg") as pipeline:
             started = time.monotonic()
             next(result for result in pipeline if time.monotonic() - started > SECONDS)
         added = {name: getattr(counters, name) - value for name, value in vars(before).items()}

@@ -136,6 +136,15 @@ def gst():
     return gstreamer.load()
 
 
+@pytest.fixture(params=["gstreamer", "ffmpeg"])
+def capture(request):
+    if request.param == "gstreamer":
+        request.getfixturevalue("gst")
+    elif sys.version_info < (3, 8):
+        pytest.skip("PyAV needs Python 3.8")
+    return request.param
+
+
 @pytest.fixture(autouse=True)
 def plain_logging():
     """A command that is run in this process leaves its handler on a stream that pytest closes."""

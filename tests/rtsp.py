@@ -40,7 +40,9 @@ class Server:
         config = dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False)
         config.update(rtspAddress=f"127.0.0.1:{self.port}", rtspTransports=["tcp"], authInternalUsers=users)
         self._config = folder / f"{self.port}.yml"
-        self._config.write_text(json.dumps(dict(config, logLevel="error", paths={"all_others": {}})))
+        self._config.write_text(
+            json.dumps(dict(config, logLevel="error", writeQueueSize=4096, paths={"all_others": {}}))
+        )
         self._processes = []
 
     def url(self, number=0, password=PASSWORD):

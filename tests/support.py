@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -70,12 +71,25 @@ def scene(seed, size=(320, 240)):
 
 
 def write_video(path, count, seed=None):
-    """Of another scene in each frame, or of one."""
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 10, (320, 240))
+    """Of another scene in each frame, or of one. Uncompressed, since no registry has a decoder for GStreamer 1.14."""
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"I420"), 10, (320, 240))
     for number in range(count):
         writer.write(scene(seed or number % 20)[0])
     writer.release()
     return path
+
+
+def frame_count(path):
+    video = cv2.VideoCapture(str(path))
+    return sum(1 for _ in iter(video.grab, False))
+
+
+def start(name, *arguments, **options):
+    """Start a command as a terminal would. A background job would inherit an ignored SIGINT."""
+    program = [sys.executable, "-c", f"from yolo_edge.cli.{name} import main; main()", *map(str, arguments)]
+    return subprocess.Popen(
+        program, universal_newlines=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **options
+    )
 
 
 def contents(folder):

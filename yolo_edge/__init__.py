@@ -5,6 +5,7 @@ from yolo_edge.runtime.detections import Detections
 from yolo_edge.runtime.detector import Detector
 from yolo_edge.runtime.frames import Nv12
 from yolo_edge.runtime.streams.pipeline import Pipeline, Result
+from yolo_edge.runtime.streams.source_list import read_sources
 
 __version__ = "0.2.0"
-__all__ = ["Detections", "Detector", "Nv12", "Pipeline", "Result", "YoloEdgeError"]
+__all__ = ["Detections", "Detector", "Nv12", "Pipeline", "Result", "YoloEdgeError", "read_sources"]

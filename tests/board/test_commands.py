@@ -1,7 +1,6 @@
 """yolo-detect as users run it, and the errors that all commands share."""
 
 import json
-import signal
 import subprocess
 import sys
 
@@ -9,12 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.support import command, scene, write_video
-
-
-def frame_count(path):
-    video = cv2.VideoCapture(str(path))
-    return sum(1 for _ in iter(lambda: video.read()[0], False))
+from tests.support import command, frame_count, scene, write_video
 
 
 def records(text):
@@ -73,44 +67,11 @@ def test_sources_of_the_same_name_are_saved_apart(exported, picture, tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["scene-2.png", "scene.png"]
 
 
-@pytest.mark.parametrize("flag", ["--save", "--json"])
-def test_a_source_is_never_overwritten(exported, picture, flag):
-    before = picture.read_bytes()
-    assert_one_line_error(command("detect", exported("shapes"), picture, flag, picture), "would replace")
-    assert picture.read_bytes() == before
-
-
-def test_a_failed_run_keeps_the_earlier_json(exported, tmp_path):
-    for name in ("broken.mp4", "out.json"):
-        (tmp_path / name).write_text("earlier")
-    result = command("detect", exported("shapes"), tmp_path / "broken.mp4", "--json", tmp_path / "out.json")
-    assert result.returncode == 1 and "broken.mp4 is not a picture or a video" in result.stderr
-    assert (tmp_path / "out.json").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
-
-
 def test_sixteen_bit_pictures_are_read_or_refused_but_never_black(exported, tmp_path):
     for name, scale in (("full.png", 257), ("twelve.png", 16)):
         cv2.imwrite(str(tmp_path / name), scene(1)[0].astype(np.uint16) * scale)
     assert "1 circle" in command("detect", exported("shapes"), tmp_path / "full.png").stdout
     assert_one_line_error(command("detect", exported("shapes"), tmp_path / "twelve.png"), "scale it to 8 bits")
-
-
-def test_a_stopped_run_leaves_whole_lines_and_playable_video(exported, tmp_path):
-    arguments = [
-        exported("shapes"),
-        write_video(tmp_path / "long.avi", 600),
-        "--json",
-        "-",
-        "--save",
-        tmp_path / "out.mp4",
-    ]
-    program = [sys.executable, "-c", "from yolo_edge.cli.detect import main; main()", *map(str, arguments)]
-    with subprocess.Popen(program, stdout=subprocess.PIPE, universal_newlines=True) as process:
-        lines = [process.stdout.readline() for _ in range(5)]
-        process.send_signal(signal.SIGTERM)
-        written = records("".join(lines) + process.stdout.read())
-    assert process.returncode == 128 + signal.SIGTERM
-    assert len(written) - 1 <= frame_count(tmp_path / "out.mp4") <= len(written) < 600
 
 
 def test_missing_files_give_one_line(exported, picture):

@@ -2,15 +2,13 @@
 
 import itertools
 import os
-import shutil
-import subprocess
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.support import need, write_video
+from tests.support import write_video
 from yolo_edge import Detector, Pipeline, YoloEdgeError
 from yolo_edge.runtime.streams import gstreamer
 from yolo_edge.runtime.streams.addresses import parse_live
@@ -23,7 +21,7 @@ def detector(exported):
 
 
 def frames(text):
-    return (picture for picture, _ in gstreamer.frames(parse_live(text), 10, threading.Event()))
+    return (frame.picture for frame in gstreamer.frames(parse_live(text), 10, threading.Event()))
 
 
 def resident_megabytes():
@@ -133,11 +131,7 @@ def test_a_raw_pipeline_and_a_file_through_gstreamer(gst, detector, tmp_path):
     with Pipeline(detector, [raw]) as pipeline:
         picture = next(pipeline).picture
     assert picture.shape == (241, 322, 3) and (picture[..., 2] > 240).all() and (picture[..., :2] < 15).all()
-    need(shutil.which("ffmpeg"), "ffmpeg")
-    clip, source = tmp_path / "a ! b.mkv", write_video(tmp_path / "clip.avi", 40)
-    subprocess.run(
-        ["ffmpeg", "-v", "error", "-i", str(source), "-c:v", "rawvideo", "-pix_fmt", "yuv420p", str(clip)], check=True
-    )
+    clip = write_video(tmp_path / "a ! b.avi", 40)
     with Pipeline(detector, [clip], capture="gstreamer") as pipeline:
         assert [result.number for result in pipeline] == list(range(40))
     with pytest.raises(YoloEdgeError, match="nvarguscamerasrc"):

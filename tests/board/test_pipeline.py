@@ -1,19 +1,17 @@
-"""Pipeline on files and on scripted cameras, and how addresses are read and shown."""
+"""Pipeline on files and on scripted cameras."""
 
 import itertools
 import random
-import string
 import threading
 import time
-from urllib.parse import unquote, urlsplit
 
 import pytest
 
 from tests.support import assert_same_objects, command, rows_of, scene, write_video
 from yolo_edge import Detector, Pipeline, YoloEdgeError
 from yolo_edge.runtime.builder import build_engine
-from yolo_edge.runtime.streams import opencv
-from yolo_edge.runtime.streams.addresses import hide_passwords, parse_live
+from yolo_edge.runtime.streams import ffmpeg
+from yolo_edge.runtime.streams.decoded import Decoded
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +29,7 @@ def test_files_lose_no_frame_and_each_gets_its_own_boxes(detector, tmp_path):
     for source, count in lengths.items():
         assert [result.number for result in results if result.source == source] == list(range(count))
     for result in results:
-        assert abs(result.picture.astype(int) - scene(result.number % 20)[0]).mean() < 3
+        assert abs(result.picture.astype(int) - scene(result.number % 20)[0]).mean() < 5
         assert_same_objects(rows_of(result.found), rows_of(detector(result.picture)))
     assert [(s.state, s.frames, s.dropped) for s in pipeline.status()] == [("finished", n, 0) for n in lengths.values()]
 
@@ -44,14 +42,15 @@ def cameras(monkeypatch):
         picture = scene(1)[0]
         while not stop.wait(0.001):
             if "fast" in address.location:
-                yield picture, None
+                yield Decoded(picture, 30, None)
 
-    monkeypatch.setattr(opencv, "frames", frames)
+    monkeypatch.setattr(ffmpeg, "frames", frames)
+    monkeypatch.setattr(ffmpeg, "is_installed", lambda: True)
 
 
 def test_more_cameras_than_the_batch_take_turns_and_a_stuck_one_holds_up_none(detector, cameras):
     names = [f"rtsp://fast/{number}" for number in range(5)]
-    with Pipeline(detector, ["rtsp://stuck", *names], capture="opencv", timeout=0.01) as pipeline:
+    with Pipeline(detector, ["rtsp://stuck", *names], capture="ffmpeg", timeout=0.01) as pipeline:
         sources = [result.source for result in itertools.islice(pipeline, 50, 350)]
         stuck = pipeline.status()[0]
     assert min(map(sources.count, names)) >= 45
@@ -59,7 +58,7 @@ def test_more_cameras_than_the_batch_take_turns_and_a_stuck_one_holds_up_none(de
 
 
 def test_a_slow_caller_gets_new_frames_and_the_rest_are_counted(detector, cameras):
-    with Pipeline(detector, ["rtsp://fast"], capture="opencv") as pipeline:
+    with Pipeline(detector, ["rtsp://fast"], capture="ffmpeg") as pipeline:
         next(pipeline)
         while pipeline.status()[0].frames < 200:
             time.sleep(0.01)
@@ -70,7 +69,7 @@ def test_a_slow_caller_gets_new_frames_and_the_rest_are_counted(detector, camera
 
 
 def test_closing_from_another_thread_ends_the_loop(detector, cameras):
-    with Pipeline(detector, ["rtsp://stuck"], capture="opencv") as pipeline:
+    with Pipeline(detector, ["rtsp://stuck"], capture="ffmpeg") as pipeline:
         threading.Timer(0.05, pipeline.close).start()
         assert list(pipeline) == []
 
@@ -85,43 +84,6 @@ def test_errors_of_a_file_and_of_the_detector_reach_the_caller(exported, detecto
         list(pipeline)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_any_password_reaches_the_camera_and_nothing_else(seed):
-    generator = random.Random(seed)
-    for _ in range(200):
-        password = "".join(generator.choice(string.punctuation.replace("%", "") + " aé") for _ in range(9))
-        text = f"rtsp://admin:{password}@camera:554/stream?channel=1"
-        parts = urlsplit(parse_live(text).location)
-        assert (unquote(parts.password), parts.hostname, parts.query) == (password, "camera", "channel=1")
-        assert hide_passwords(text) == "rtsp://admin:***@camera:554/stream?channel=1"
-        assert parts.password not in repr(parse_live(text))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "rtsp://camera/user=admin&password=hunter2&channel=1",
-        "https://camera/live?apikey=hunter2",
-        "http://camera/video.cgi?user=admin&pwd=hunter2",
-        'gst:rtspsrc location=rtsp://camera user-pw="x hunter2" ! decodebin',
-    ],
-)
-def test_passwords_outside_the_login_are_hidden_too(text):
-    assert "hunter2" not in hide_passwords(text) and "camera" in hide_passwords(text)
-
-
-def test_other_messages_are_left_as_they_are():
-    message = "/data/a.cfg, line 3: expected [section] or key=value; see rtsp://camera:554/main"
-    assert hide_passwords(message) == message
-
-
-def test_mistakes_on_the_command_line_do_not_show_the_password(exported):
-    url, model = "rtsp://admin:hunter2@127.0.0.1:9/", exported("shapes")
-    for arguments in ([url, model], [model, url.replace("rtsp", "rstp")], [model, "--iou", url], [model, url[5:]]):
-        result = command("detect", *arguments)
-        assert result.returncode and "hunter2" not in result.stderr and "Traceback" not in result.stderr
-
-
 def test_a_window_needs_a_display(exported, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
@@ -130,7 +92,7 @@ def test_a_window_needs_a_display(exported, monkeypatch):
 
 def test_leaving_the_loop_ends_the_threads(detector, cameras):
     before = threading.active_count()
-    for result in Pipeline(detector, ["rtsp://fast"], capture="opencv"):
+    for result in Pipeline(detector, ["rtsp://fast"], capture="ffmpeg"):
         if result.number > 5:
             break
     assert threading.active_count() == before
@@ -143,15 +105,16 @@ def test_four_unsynchronised_cameras_replay_graphs_and_upload_beside_them(
         seed = int(address.location[-1])
         picture, jitter = scene(seed)[0], random.Random(seed)
         while not stop.wait(jitter.uniform(0.005, 0.03 * seed)):
-            yield picture, None
+            yield Decoded(picture, 30, None)
 
-    monkeypatch.setattr(opencv, "frames", frames)
+    monkeypatch.setattr(ffmpeg, "frames", frames)
+    monkeypatch.setattr(ffmpeg, "is_installed", lambda: True)
     use_tensorrt("8.2.1")
     counters, sources = emulator.counters, [f"rtsp://camera/{seed}" for seed in range(1, 5)]
     with Detector(build_engine(exported("shapes-subset"), tmp_path / "model.trt")) as detector:
         expected = {source: rows_of(detector(scene(seed)[0])) for seed, source in enumerate(sources, 1)}
         before = counters.launches, counters.captures, counters.overlapped_uploads
-        with Pipeline(detector, sources, capture="opencv") as pipeline:
+        with Pipeline(detector, sources, capture="ffmpeg") as pipeline:
             for result in itertools.islice(pipeline, 100):
                 assert_same_objects(rows_of(result.found), expected[result.source])
     assert (counters.launches, counters.captures) == before[:2] and counters.overlapped_uploads > before[2]

@@ -10,13 +10,14 @@ from typing import Any, Dict, List, Optional, Sequence
 import numpy as np
 
 from yolo_edge import Detector, YoloEdgeError
-from yolo_edge.cli import common
+from yolo_edge.cli import common, json_lines
 from yolo_edge.errors import NoInt8Error
 from yolo_edge.files import require_file
 from yolo_edge.jetson import benchmark
 from yolo_edge.jetson.benchmark_text import as_text, load_as_text
 from yolo_edge.jetson.board import Board, read_board
 from yolo_edge.jetson.sensors import Sensors
+from yolo_edge.outputs import Inputs
 from yolo_edge.plugins.structs import Settings
 from yolo_edge.runtime import description
 
@@ -46,11 +47,10 @@ def _bench(args: argparse.Namespace) -> None:
         if not _is_foreign(path) and description.load(path)[1].engine is None and args.layers and not args.matrix:
             raise YoloEdgeError(f"--layers times the layers of an engine, and {path} is an export")
     frames = _frames(args.source)
-    paths = _build_matrix(args.models) if args.matrix else args.models
     board = read_board()
     sensors = Sensors() if board.name else None
-    with common.json_lines(args.json, [*paths, *map(description.description_path, paths)]) as write_json:
-        for path in paths:
+    with json_lines.appending(args.json, json_lines.RESULTS, Inputs(args.models)) as write_json:
+        for path in _build_matrix(args.models) if args.matrix else args.models:
             if _is_foreign(path):
                 from yolo_edge.jetson.foreign_engine import benchmark_foreign
 
@@ -87,7 +87,7 @@ def _frames(source: Optional[str]) -> List[np.ndarray]:
 
     if source is None:
         return drawn_frames()
-    return [shot.picture for shot in itertools.islice(Shots(find_sources([source])), _MAX_FRAMES)]
+    return [shot.picture[..., :3].copy() for shot in itertools.islice(Shots(find_sources([source])), _MAX_FRAMES)]
 
 
 def _detector_options(args: argparse.Namespace, path: Path, frame: np.ndarray) -> Dict[str, Any]:

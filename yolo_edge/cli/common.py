@@ -2,30 +2,24 @@
 
 import argparse
 import contextlib
-import json
 import logging
 import os
+import re
 import signal
 import sys
-from pathlib import Path
-from typing import IO, Any, Callable, Dict, Iterator, Optional, Sequence
+from typing import Any, Callable, Dict, Optional, Sequence
 
 import yolo_edge
+from yolo_edge.cli.signals import stopping_in_order
 from yolo_edge.errors import YoloEdgeError, packages_explained
-from yolo_edge.files import replacing
 from yolo_edge.runtime.model import NMS_KINDS
-from yolo_edge.runtime.streams.addresses import hide_passwords
+from yolo_edge.runtime.streams.addresses import may_hold_secret
 
 _RESTART = "import sys; sys.path[:] = {path}; from {module} import main; main()"
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> Any:
-        super().error(hide_passwords(message))  # it repeats the arguments that it could not place
-
-
 def make_parser(command: str, description: str) -> argparse.ArgumentParser:
-    parser = _Parser(prog=command, description=description)
+    parser = argparse.ArgumentParser(prog=command, description=description)
     parser.add_argument("--version", action="version", version=f"yolo-edge {yolo_edge.__version__}")
     parser.add_argument("-v", "--verbose", action="store_true", help="show TensorRT's and nvcc's messages too")
     return parser
@@ -72,38 +66,20 @@ def detector_options(args: argparse.Namespace) -> Dict[str, Any]:
     return {name: getattr(args, name) for name in names}
 
 
-@contextlib.contextmanager
-def json_lines(destination: Optional[str], inputs: Sequence[Path]) -> Iterator[Callable[[Any], None]]:
-    """A function that writes one record a line. An earlier file is replaced once there is a record for it."""
-    if destination is None or destination == "-":
-        yield lambda record: None if destination is None else _write_line(sys.stdout, record)
-        return
-    path = Path(destination)
-    if path.exists() and not path.is_file() and not path.is_dir():  # a pipe or a device
-        with path.open("w") as pipe:
-            yield lambda record: _write_line(pipe, record)
-        return
-    if path.resolve() in {source.resolve() for source in inputs}:
-        raise YoloEdgeError(f"writing JSON would replace {path}, which is an input; choose another file")
-    with contextlib.ExitStack() as scope, contextlib.ExitStack() as pending:
-        file = scope.enter_context(pending.enter_context(replacing(path)).open("w"))
+def _printable(text: str) -> str:
+    """File names, too, can hold the control characters that command a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match.group())[1:-1], text)
 
-        def write(record: Any) -> None:
-            _write_line(file, record)
-            pending.close()  # from here on it grows in place, so a stopped run keeps its lines
 
-        yield write
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _printable(super().format(record))
 
 
 def say(result: object) -> None:
     """Print a result, even under the ASCII locale that services get."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(str(result).encode(encoding, "backslashreplace").decode(encoding), flush=True)
-
-
-def _write_line(file: IO[str], record: Any) -> None:
-    file.write(json.dumps(record) + "\n")
-    file.flush()
+    print(_printable(str(result)).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _leave_ascii_locale(module: str) -> None:
@@ -121,19 +97,40 @@ def _keep_output_for_results() -> None:
         os.dup2(2, 1)
 
 
+def _parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
+    """What may hold a password goes by its number, so no message can repeat it. Only a source gets its text back."""
+    stand_ins = [f"<argument {number}>" if _is_address(word) else word for number, word in enumerate(words, 1)]
+    secrets = {stand_in: word for stand_in, word in zip(stand_ins, words) if stand_in != word}
+    args, unplaced = parser.parse_known_args(stand_ins)
+    sources = getattr(args, "sources", None)
+    if sources is not None:  # argparse leaves over those that follow an option
+        sources += [word for word in unplaced if not word.startswith("-")]
+        unplaced = [word for word in unplaced if word.startswith("-")]
+        args.sources = [secrets.pop(word, word) for word in sources]
+    if unplaced:
+        parser.error(f"unrecognized arguments: {' '.join(unplaced)}")
+    if secrets:
+        parser.error(f"{min(secrets)} looks like a camera's address, but a file belongs there; if it is one, add ./")
+    return args
+
+
+def _is_address(word: str) -> bool:
+    is_path = os.path.exists(word) or word.startswith(("./", "../")) or (word.startswith("/") and "@" not in word)
+    return may_hold_secret(word) and not is_path
+
+
 def run(parser: argparse.ArgumentParser, command: Callable[[argparse.Namespace], None], argv: Any) -> None:
     if argv is None:
         _leave_ascii_locale(command.__module__)
-    args = parser.parse_args(argv)
+    args = _parse(parser, sys.argv[1:] if argv is None else argv)
     _keep_output_for_results()
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # our one line says what FFmpeg's many would
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # our one line says what its many would
     log = logging.getLogger("yolo_edge")
     log.handlers = [logging.StreamHandler()]
+    log.handlers[0].setFormatter(_PrintableFormatter())
     log.setLevel(logging.DEBUG if args.verbose else logging.INFO)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that files are finished
     try:
-        with packages_explained():
+        with stopping_in_order(), packages_explained():
             command(args)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
@@ -141,4 +138,4 @@ def run(parser: argparse.ArgumentParser, command: Callable[[argparse.Namespace],
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again on exit
         sys.exit(128 + signal.SIGPIPE)
     except (YoloEdgeError, OSError) as error:
-        sys.exit(f"{parser.prog}: error: {hide_passwords(str(error))}")
+        sys.exit(_printable(f"{parser.prog}: error: {error}"))

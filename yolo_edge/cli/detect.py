@@ -3,16 +3,22 @@
 import argparse
 import collections
 import contextlib
+import functools
 import logging
 import os
 import sys
 from pathlib import Path
-from typing import Any, Dict, Optional, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, Optional, Sequence
 
-from yolo_edge import Detector, Pipeline, Result, YoloEdgeError
-from yolo_edge.cli import common
+from yolo_edge import Detector, Pipeline, Result, YoloEdgeError, read_sources
+from yolo_edge.cli import common, json_lines
+from yolo_edge.cli.signals import uninterrupted
+from yolo_edge.outputs import Inputs
 from yolo_edge.runtime.description import description_path
 from yolo_edge.runtime.streams.addresses import CAPTURES
+
+if TYPE_CHECKING:
+    from yolo_edge.runtime.sources import Source
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +29,8 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     parser = common.make_parser("yolo-detect", "Find objects in pictures, videos and cameras.")
     add = parser.add_argument
     add("model", type=Path, help="a .trt engine or an .onnx export")
-    add("sources", nargs="+", metavar="source", help=_SOURCES)
+    add("sources", nargs="*", metavar="source", help=_SOURCES)
+    add("--sources-from", type=Path, metavar="FILE", help="one source a line; keeps passwords out of the process list")
     common.add_json(parser, "frame")
     add("--save", type=Path, metavar="PATH", help="draw the boxes, into a file or a folder")
     add("--show", action="store_true", help="draw the boxes in a window; q stops")
@@ -36,40 +43,67 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
 def _detect(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from yolo_edge.runtime.annotation import Annotator, show
+    from yolo_edge.runtime.annotation import show
+    from yolo_edge.runtime.saving import is_earlier_result
     from yolo_edge.runtime.sources import expected_frames
     from yolo_edge.runtime.streams.feeds import FileFeed
 
+    names = [*args.sources, *(read_sources(args.sources_from) if args.sources_from else [])]
+    if not names:
+        raise YoloEdgeError(f"give a source after the model: {_SOURCES}")
     if args.show and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         raise YoloEdgeError("--show needs a display; on a headless machine use --save")
+    if args.save and args.json and os.path.realpath(str(args.save)) == os.path.realpath(args.json):
+        raise YoloEdgeError("--save and --json name the same file; give each its own")
     with contextlib.ExitStack() as scope:
         detector = scope.enter_context(Detector(args.model, **common.detector_options(args)))
-        pipeline = Pipeline(detector, args.sources, timeout=args.timeout, capture=args.capture, excluding=args.save)
-        sources = pipeline.sources
-        annotator = Annotator(sources, args.save) if args.save else None
-        inputs = [args.model, description_path(args.model), *(source.path for source in sources)]
-        write_json = scope.enter_context(common.json_lines(args.json, inputs))
-        silent = (
-            (args.json in (None, "-") and sys.stdout.isatty()) or not os.isatty(2) or any(s.address for s in sources)
+        excluding = functools.partial(is_earlier_result, out=args.save) if args.save else None
+        pipeline = Pipeline(detector, names, timeout=args.timeout, capture=args.capture, excluding=excluding)
+        scope.callback(pipeline.close)  # after the files are finished, since it can wait for a camera
+        sources, live = pipeline.sources, any(source.address for source in pipeline.sources)
+        others = filter(None, [args.model, description_path(args.model), args.sources_from])
+        inputs = Inputs([*others, *(source.path for source in sources)])
+        save = scope.enter_context(_saving(sources, args.save, inputs))
+        write_json = scope.enter_context(
+            json_lines.appending(args.json, json_lines.DETECTIONS, inputs)
+            if live
+            else json_lines.replacing(args.json, inputs)
         )
+        silent = (args.json in (None, "-") and sys.stdout.isatty()) or not os.isatty(2) or live
         total = None if silent else expected_frames(sources)
         bar = scope.enter_context(tqdm(total=total, unit=" frames", leave=False, disable=silent))
-        scope.enter_context(pipeline)
-        if annotator is not None:
-            scope.callback(annotator.close)  # before the pipeline closes, which can wait for a camera
         for result in pipeline:
             if args.json is None:
                 common.say(_tally(result))
-            else:
-                write_json(_record(result))
-            if annotator is not None:
-                annotator.write(result)
+            write_json(_record(result))
+            save(result)
             if args.show and not show(result):
-                break
+                sys.exit(0)  # as a stopped run, which replaces no earlier file
             bar.update()
     skipped = sum(feed.shots.skipped for feed in pipeline.feeds if isinstance(feed, FileFeed))
     if skipped:
         log.warning("%d of %d files could not be read", skipped, len(sources))
+
+
+@contextlib.contextmanager
+def _saving(sources: Sequence["Source"], out: Optional[Path], inputs: Inputs) -> Iterator[Callable[[Result], None]]:
+    from yolo_edge.runtime.saving import Saver
+
+    if out is None:
+        yield lambda _: None
+        return
+    saver, complete = Saver(sources, out, inputs), False
+
+    def save(result: Result) -> None:
+        with uninterrupted():
+            saver.write(result)
+
+    try:
+        yield save
+        complete = True
+    finally:
+        with uninterrupted():
+            saver.close(complete)
 
 
 def _record(result: Result) -> Dict[str, Any]:

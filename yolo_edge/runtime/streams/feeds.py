@@ -6,19 +6,18 @@ import logging
 import sys
 import threading
 import time
-from typing import Callable, Deque, Iterator, NamedTuple, Optional, Tuple
+from typing import Callable, Deque, Iterator, NamedTuple, Optional
 
-import numpy as np
-
-from yolo_edge.runtime.sources import Shot, Shots, Source, usable_rate
-from yolo_edge.runtime.streams.addresses import hide_passwords
+from yolo_edge.runtime.sources import Shot, Shots, Source
+from yolo_edge.runtime.streams.addresses import Address
+from yolo_edge.runtime.streams.decoded import Decoded
 
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 1.0
 _RATE_WINDOW_SECONDS = 2.0
 
-Reader = Callable[[threading.Event], Iterator[Tuple[np.ndarray, Optional[float]]]]
+Reader = Callable[[threading.Event], Iterator[Decoded]]
 
 
 _C_LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -108,10 +107,16 @@ class LiveFeed(Feed):
     is_live = True
 
     def __init__(
-        self, source: Source, reader: Reader, timeout: float, changed: threading.Condition, stop: threading.Event
+        self,
+        source: Source,
+        address: Address,
+        reader: Reader,
+        timeout: float,
+        changed: threading.Condition,
+        stop: threading.Event,
     ) -> None:
         super().__init__(source.name, changed, stop)
-        self._source, self._reader, self._timeout = source, reader, timeout
+        self._source, self._address, self._reader, self._timeout = source, address, reader, timeout
         self._started = time.monotonic()
 
     def status(self) -> Status:
@@ -127,10 +132,11 @@ class LiveFeed(Feed):
         while not self._stop.is_set():
             before, reason = self._frames, "the stream ended or stalled"
             try:
-                for picture, rate in self._reader(self._stop):
-                    self._keep_newest(Shot(self._source, self._frames, picture, usable_rate(rate)))
+                for picture, rate, _ in self._reader(self._stop):
+                    # By our clock, since the stream's own starts afresh with each connection.
+                    self._keep_newest(Shot(self._source, self._frames, picture, rate, time.monotonic()))
             except Exception as error:  # whatever one camera does, the others go on
-                reason = hide_passwords(" ".join(str(error).split()))
+                reason = self._address.censor(str(error))
             if self._state != "offline" and not self._stop.is_set():
                 log.warning("%s is offline, and will be retried: %s", self.name, reason)
             with self._changed:

@@ -4,14 +4,17 @@ import ctypes
 import functools
 import itertools
 import math
+import os
 import threading
 import time
-from typing import Any, Iterator, Optional, Tuple
+from pathlib import Path
+from typing import Any, Callable, Iterator, Optional, Tuple
 
 import numpy as np
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.runtime.streams.addresses import CAMERA_MODE, KEY_FRAME_WAIT, Address
+from yolo_edge.runtime.streams.decoded import Decoded, report_losses, turned, usable_rate
 
 _POLL_NANOSECONDS = 100 * 1000 * 1000
 _JITTER_BUFFER_MS, _RTSP_OVER_TCP = 100, 4
@@ -23,9 +26,11 @@ _DECODED = 'uridecodebin name=source caps="video/x-raw(ANY)" expose-all-streams=
 _SOURCES = {
     "network": (_DECODED, "uri"),
     "file": (_DECODED, "uri"),
+    "mjpeg": ("fdsrc name=source ! jpegparse ! jpegdec", "fd"),  # a decodebin would stop after one picture
     "usb": ("v4l2src name=source ! capsfilter name=mode ! decodebin name=decoder", "device"),
     "csi": (f"nvarguscamerasrc name=source ! video/x-raw(memory:NVMM),width={_WIDTH},height={_HEIGHT}", "sensor-id"),
 }
+_JPEG_START = b"\xff\xd8\xff"
 HARDWARE_CONVERTER = "nvvidconv"
 
 
@@ -47,25 +52,39 @@ def has_element(name: str) -> bool:
     return load() is not None and load().ElementFactory.find(name) is not None
 
 
+def decodes_in_hardware() -> bool:
+    return has_element("nvvidconv")
+
+
+def require() -> None:
+    if load() is None:
+        raise YoloEdgeError("GStreamer is missing; install python3-gi, gir1.2-gstreamer-1.0 and its base plugins")
+
+
+def launch(description: str) -> Any:
+    try:
+        return load().parse_launch(description)
+    except Exception as error:  # GLib.Error
+        raise YoloEdgeError(f"GStreamer cannot build the pipeline: {getattr(error, 'message', error)}") from None
+
+
 def build(address: Address) -> Any:
     # The hardware converter has no BGR, RGB, Y444 or 10-bit planes. So the result is BGRx, and videoconvert goes
     # first: it converts those formats, and passes on untouched all that the hardware does take.
-    converter = f"videoconvert ! {HARDWARE_CONVERTER}" if has_element("nvvidconv") else "videoconvert"
+    converter = f"videoconvert ! {HARDWARE_CONVERTER}" if decodes_in_hardware() else "videoconvert"
     start, key = (address.location, None) if address.kind == "gstreamer" else _SOURCES[address.kind]
     paced = "true" if address.kind == "gstreamer" else "false"  # as gst-launch would play it
     sink = f"appsink name=frames max-buffers=1 sync={paced}"
-    try:
-        pipeline = load().parse_launch(f"{start} ! {converter} ! video/x-raw,format=BGRx ! {sink}")
-    except Exception as error:  # GLib.Error
-        raise YoloEdgeError(f"GStreamer cannot build the pipeline: {getattr(error, 'message', error)}") from None
+    pipeline = launch(f"{start} ! {converter} ! video/x-raw,format=BGRx ! {sink}")
     if key is not None:
         source = pipeline.get_by_name("source")
-        source.set_property(key, int(address.location) if address.kind == "csi" else address.location)
-        if address.kind != "csi":
+        source.set_property(key, int(address.location) if address.kind in ("csi", "mjpeg") else address.location)
+        if address.kind in ("network", "file", "usb"):
             (pipeline.get_by_name("decoder") or source).connect("autoplug-select", _choose_decoder)
         if address.kind == "network":
             source.connect("source-setup", _set_up_rtsp)
             pipeline.connect("deep-element-added", _start_at_key_frame)
+            pipeline.connect("deep-element-added", _expect_one_stream)
     return pipeline
 
 
@@ -105,6 +124,12 @@ def _set_up_rtsp(_: Any, source: Any) -> None:
         source.set_property("protocols", _RTSP_OVER_TCP)  # lost UDP packets smear the picture
 
 
+def _expect_one_stream(_: Any, __: Any, element: Any) -> None:
+    """An MJPEG camera's demuxer would wait for ever for further streams."""
+    if element.find_property("single-stream"):
+        element.set_property("single-stream", True)
+
+
 def _start_at_key_frame(_: Any, __: Any, element: Any) -> None:
     """Joined between key frames, an H.265 decoder would make up grey pictures."""
     gst, factory, seen = load(), element.get_factory(), itertools.count()
@@ -117,10 +142,39 @@ def _start_at_key_frame(_: Any, __: Any, element: Any) -> None:
         element.get_static_pad("sink").add_probe(gst.PadProbeType.BUFFER, screen)
 
 
-def frames(address: Address, timeout: float, stop: threading.Event) -> Iterator[Tuple[np.ndarray, Optional[float]]]:
-    """Each frame and the stream's rate, until it ends or `stop` is set. Raises if it fails or stalls."""
+def frames(address: Address, timeout: float, stop: threading.Event) -> Iterator[Decoded]:
+    """Until the stream ends or `stop` is set. Raises if it fails or stalls."""
+    return _play(address, timeout, stop, at_end=lambda *_: None)
+
+
+def file_frames(path: Path, timeout: float) -> Iterator[Decoded]:
+    require()
+    count, rate = 0, 0.0
+
+    def at_end(seconds: float, damaged: bool) -> None:
+        if not count:
+            raise YoloEdgeError("it has no frame")
+        report_losses(path, count, seconds * rate, damaged)
+
+    try:
+        with path.open("rb", buffering=0) as file:
+            is_mjpeg = os.pread(file.fileno(), len(_JPEG_START), 0) == _JPEG_START
+            kind, location = ("mjpeg", str(file.fileno())) if is_mjpeg else ("file", path.resolve().as_uri())
+            for frame in _play(Address(kind, location, str(path)), timeout, threading.Event(), at_end):
+                count, rate = count + 1, frame.rate
+                yield frame
+    except (YoloEdgeError, OSError) as error:
+        problem = f"{path} is not a picture or a video that GStreamer can read, or is damaged"
+        raise YoloEdgeError(f"{problem}: {error}") from None
+
+
+def _play(
+    address: Address, timeout: float, stop: threading.Event, at_end: Callable[[float, bool], None]
+) -> Iterator[Decoded]:
+    """`at_end` gets the stream's declared seconds, and whether frames were lost."""
     gst, pipeline = load(), build(address)
     sink, bus = pipeline.get_by_name("frames"), pipeline.get_bus()
+    rotation, damaged = None, False
     try:
         if address.kind == "usb":
             _ask_for_mode(pipeline)
@@ -129,17 +183,34 @@ def frames(address: Address, timeout: float, stop: threading.Event) -> Iterator[
         while not stop.is_set():
             sample = sink.emit("try-pull-sample", _POLL_NANOSECONDS)
             if sample is not None:
-                yield _picture(sample)
+                # A decoder marks the first frame so, and the first after each that it could not decode.
+                damaged = damaged or (rotation is not None and sample.get_buffer().has_flags(gst.BufferFlags.DISCONT))
+                rotation = _rotation(sink) if rotation is None else rotation
+                yield _as_decoded(sample, rotation)
                 deadline = time.monotonic() + timeout
             failure = bus.pop_filtered(gst.MessageType.ERROR)  # which also drops the other messages
             if failure is not None:
                 raise YoloEdgeError(failure.parse_error()[0].message)
             if sample is None and sink.get_property("eos"):
+                at_end(max(pipeline.query_duration(gst.Format.TIME)[1], 0) / 1e9, damaged)
                 return
             if time.monotonic() > deadline:
                 raise YoloEdgeError(f"no frame for {timeout:g} s")
     finally:
         pipeline.set_state(gst.State.NULL)
+
+
+def _rotation(sink: Any) -> int:
+    """Degrees anticlockwise, from the tag with which a phone marks its video."""
+    pad = sink.get_static_pad("sink")
+    for index in itertools.count():
+        event = pad.get_sticky_event(load().EventType.TAG, index)
+        if event is None:
+            break
+        known, orientation = event.parse_tag().get_string("image-orientation")
+        if known and orientation.startswith("rotate-"):
+            return -int(orientation[len("rotate-") :])
+    return 0
 
 
 def _frame_rate(layout: Any) -> Optional[float]:
@@ -156,11 +227,12 @@ def _buffer_extract() -> Any:
     return extract
 
 
-def _picture(sample: Any) -> Tuple[np.ndarray, Optional[float]]:
+def _as_decoded(sample: Any, rotation: int) -> Decoded:
     caps, buffer = sample.get_caps(), sample.get_buffer()
     layout = caps.get_structure(0)
     pixels = np.empty((layout.get_int("height")[1], layout.get_int("width")[1], 4), np.uint8)
     address = hash(buffer)  # PyGObject hashes a structure by where it is
     if _buffer_extract()(address, 0, pixels.ctypes.data, pixels.nbytes) != pixels.nbytes:
         raise YoloEdgeError("a frame is shorter than its format says")
-    return pixels, _frame_rate(layout)
+    seconds = None if buffer.pts == load().CLOCK_TIME_NONE else buffer.pts / 1e9
+    return Decoded(turned(pixels, rotation), usable_rate(_frame_rate(layout)), seconds)

@@ -6,15 +6,13 @@ import os
 import re
 import threading
 from pathlib import Path
-from typing import Iterator, List, NamedTuple, Optional, Sequence, Tuple
-
-import numpy as np
+from typing import Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import PathLike
-from yolo_edge.runtime.sources import Shots, Source, find_sources, usable_rate, video_frames
-from yolo_edge.runtime.streams import gstreamer, opencv
-from yolo_edge.runtime.streams.addresses import CAPTURES, Address, hide_passwords, parse_live
+from yolo_edge.runtime.sources import Shots, Source, find_sources
+from yolo_edge.runtime.streams import ffmpeg, gstreamer
+from yolo_edge.runtime.streams.addresses import CAPTURES, HIDDEN, Address, may_hold_secret, parse_live
 from yolo_edge.runtime.streams.feeds import Feed, FileFeed, LiveFeed
 
 log = logging.getLogger(__name__)
@@ -32,33 +30,49 @@ def open_feeds(
     capture: str,
     timeout: float,
     batch: int,
-    excluding: Optional[Path],
+    is_output: Callable[[Path], bool],
     signals: Tuple[threading.Condition, threading.Event],
 ) -> Opened:
     if capture not in CAPTURES or not 0 < timeout < 1e6 or not names:
         raise YoloEdgeError(f"a pipeline needs a source, a timeout above 0, and a capture among {', '.join(CAPTURES)}")
-    if capture == "gstreamer" and gstreamer.load() is None:
-        raise YoloEdgeError("GStreamer is missing; install python3-gi and gstreamer1.0-plugins-base, or use opencv")
+    if capture == "gstreamer":
+        gstreamer.require()
+    elif capture != "auto" and not ffmpeg.is_installed():
+        raise YoloEdgeError("FFmpeg needs PyAV, and so Python 3.8; leave out the choice of capture to use GStreamer")
     texts = [os.fspath(name) for name in names]
-    files = find_sources([text for text in texts if parse_live(text) is None], excluding)
+    addresses = _parse_all(texts)
+    files = find_sources([text for text, address in zip(texts, addresses) if address is None], is_output)
     feeds: List[Feed] = []
     cameras: List[Source] = []
-    for text in texts:
-        address = parse_live(text)
-        if address is not None:
-            cameras.append(_camera(hide_passwords(text), cameras))
-            module = gstreamer if _uses_gstreamer(address, capture, cameras[-1].name) else opencv
-            feeds.append(LiveFeed(cameras[-1], functools.partial(module.frames, address, timeout), timeout, *signals))
+    for address in filter(None, addresses):
+        cameras.append(_camera(address.shown, cameras))
+        module = gstreamer if _uses_gstreamer(address, capture) else ffmpeg
+        feeds.append(
+            LiveFeed(cameras[-1], address, functools.partial(module.frames, address, timeout), timeout, *signals)
+        )
 
-    # Files gain from GStreamer only where it decodes in hardware.
     videos = [source for source in files if source.is_video and source.named]
-    in_hardware = capture == "auto" and any(source.is_video for source in files) and gstreamer.has_element("nvvidconv")
-    decode = functools.partial(_file_frames, timeout) if capture == "gstreamer" or in_hardware else video_frames
     lanes = [videos[start::_MAX_VIDEO_THREADS] for start in range(_MAX_VIDEO_THREADS)]
     for lane in filter(None, [[source for source in files if not (source.is_video and source.named)], *lanes]):
         name = lane[0].name if len(lane) == 1 else f"{len(lane)} files from {lane[0].name} on"
-        feeds.append(FileFeed(name, Shots(lane, decode), 2 * batch, *signals))
+        feeds.append(FileFeed(name, Shots(lane, capture, timeout), 2 * batch, *signals))
     return Opened(feeds, cameras + files)
+
+
+def _parse_all(texts: Sequence[str]) -> List[Optional[Address]]:
+    """A faulty source is named by its number, since there is no telling which part of it is a password."""
+    addresses: List[Optional[Address]] = []
+    for number, text in enumerate(texts, 1):
+        try:
+            address = parse_live(text)
+        except YoloEdgeError as error:
+            raise YoloEdgeError(f"source {number} cannot be used: {error}") from None
+        # A shell splits an unquoted password at its spaces.
+        follows_secret = bool(addresses and addresses[-1] and HIDDEN in addresses[-1].shown)
+        if address is None and not os.path.exists(text) and (follows_secret or "@" in text or may_hold_secret(text)):
+            raise YoloEdgeError(f"source {number} is no file, and no address such as rtsp://USER:PASSWORD@HOST/PATH")
+        addresses.append(address)
+    return addresses
 
 
 def _camera(name: str, earlier: Sequence[Source]) -> Source:
@@ -68,27 +82,18 @@ def _camera(name: str, earlier: Sequence[Source]) -> Source:
     return Source(Path(os.devnull), file, is_video=True, named=True, address=name)
 
 
-def _uses_gstreamer(address: Address, capture: str, name: str) -> bool:
-    element = {"network": "rtspsrc", "usb": "v4l2src"}.get(address.kind, "appsink")
-    if capture != "opencv" and gstreamer.has_element(element):
+def _uses_gstreamer(address: Address, capture: str) -> bool:
+    is_http = address.location.startswith("http")
+    element = {"network": "souphttpsrc" if is_http else "rtspsrc", "usb": "v4l2src"}.get(address.kind, "appsink")
+    if capture in ("auto", "gstreamer") and gstreamer.has_element(element):
         try:
             gstreamer.build(address)  # a pipeline that cannot be built would be retried for ever
         except YoloEdgeError as error:
-            raise YoloEdgeError(f"{name}: {hide_passwords(str(error))}") from None
-        log.info(
-            "%s: GStreamer, decoding in %s", name, "hardware" if gstreamer.has_element("nvvidconv") else "software"
-        )
+            raise YoloEdgeError(f"{address.shown}: {address.censor(str(error))}") from None
+        where = "hardware" if gstreamer.decodes_in_hardware() else "software"
+        log.info("%s: GStreamer, decoding in %s", address.shown, where)
         return True
-    if capture == "gstreamer" or address.kind in ("csi", "gstreamer"):
-        raise YoloEdgeError(f"{name} needs GStreamer; install python3-gi and gstreamer1.0-plugins-good")
-    log.info("%s: OpenCV, decoding in software", name)
+    if capture == "gstreamer" or address.kind in ("csi", "gstreamer") or not ffmpeg.is_installed():
+        raise YoloEdgeError(f"{address.shown} needs GStreamer; install python3-gi and gstreamer1.0-plugins-good")
+    log.info("%s: FFmpeg, decoding in software", address.shown)
     return False
-
-
-def _file_frames(timeout: float, path: Path) -> Iterator[Tuple[int, np.ndarray, float]]:
-    try:
-        decoded = gstreamer.frames(Address("file", path.resolve().as_uri()), timeout, threading.Event())
-        for number, (picture, rate) in enumerate(decoded):
-            yield number, picture, usable_rate(rate)
-    except YoloEdgeError as error:
-        raise YoloEdgeError(f"GStreamer cannot read {path} ({error}); try --capture opencv") from None

@@ -4,7 +4,7 @@ import threading
 import time
 import weakref
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterator, List, Optional, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, List, Optional, Sequence
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class Pipeline:
         *,
         timeout: float = 5,
         capture: str = "auto",
-        excluding: Optional[Path] = None,
+        excluding: Optional[Callable[[Path], bool]] = None,
     ) -> None:
         with packages_explained():
             from yolo_edge.runtime.streams.opening import open_feeds
@@ -59,7 +59,8 @@ class Pipeline:
 
         names = [sources] if isinstance(sources, (str, Path)) else list(sources)
         signals = threading.Condition(), threading.Event()
-        self.feeds, self.sources = open_feeds(names, capture, timeout, detector.model.batch, excluding, signals)
+        is_output = excluding or (lambda _: False)
+        self.feeds, self.sources = open_feeds(names, capture, timeout, detector.model.batch, is_output, signals)
         self._scheduler = Scheduler(detector, self.feeds, *signals)
         # Also with the last reference and at exit, where a thread left in a decoder would abort the process.
         self._close = weakref.finalize(self, self._scheduler.close, timeout + 1)

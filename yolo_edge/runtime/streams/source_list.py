@@ -1,0 +1,25 @@
+"""Sources from a file, which keeps their passwords out of the process list."""
+
+from pathlib import Path
+from typing import List
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import PathLike, read_text
+
+
+def read_sources(path: PathLike) -> List[str]:
+    """One source a line, as `Pipeline` takes them. Blank lines and those that start with # are left out.
+
+    A relative path counts from the list's own folder.
+    """
+    path = Path(path)
+    lines = [line.strip() for line in read_text(path).replace("\r", "\n").split("\n")]
+    sources = [_unquoted(line) for line in lines if line and not line.startswith("#")]
+    if not sources:
+        raise YoloEdgeError(f"{path} lists no source; write one on each line")
+    return [source if "://" in source or source.startswith("gst:") else str(path.parent / source) for source in sources]
+
+
+def _unquoted(line: str) -> str:
+    """As it was copied from a command line."""
+    return line[1:-1] if len(line) > 2 and line[0] == line[-1] and line[0] in "'\"" else line
