@@ -144,6 +144,14 @@ def test_names_edited_on_windows_are_read(copy, encoding):
         (lambda document: document.update(sha256="0"), "describes another file"),
         (lambda document: document.pop("model"), "it has no 'model'"),
         (lambda document: document["model"].update(names=["one"]), "a name for each class"),
+        (lambda document: document["model"]["names"].insert(0, "background"), "3 in all and in order, but has 4"),
+        (lambda document: document["model"].update(names="a,b"), "names must be a list"),
+        (lambda document: document["model"].update(names={"0": "a", "1": "b", "2": "c"}), "names must be a list"),
+        (lambda document: document["model"].update(names=[10, 20, 50]), r"names\[0\] must be text"),
+        (lambda document: document["model"]["nms"].update(multi_label="false"), "multi_label must be true or false"),
+        (lambda document: document["model"]["nms"].update(evaluation_iou=65), "evaluation_iou from 0 to 1"),
+        (lambda document: document["model"]["nms"].update(conf=0.5), "nms must be an object with the keys kind"),
+        (lambda document: document["model"]["heads"][0].update(stride=[8]), "stride must be a pair"),
         (lambda document: document["model"].update(width="wide"), "cannot read"),
         (lambda document: document["model"]["heads"][0].update(decode="distance"), "a decode among"),
     ],
@@ -155,6 +163,19 @@ def test_a_wrong_description_is_refused(copy, edit, message):
     beside.write_text(json.dumps(document))
     with pytest.raises(YoloEdgeError, match=message):
         Detector(copy)
+
+
+@pytest.mark.parametrize("length, message", [(200000, "nested too deeply"), (17 << 20, "over 16 MB")])
+def test_a_description_past_the_limits(copy, length, message):
+    description.description_path(copy).write_text("[" * length)
+    with pytest.raises(YoloEdgeError, match=message):
+        Detector(copy)
+
+
+def test_control_characters_in_edited_names_are_escaped(copy):
+    beside = description.description_path(copy)
+    beside.write_text(beside.read_text().replace("circle", r"\u001b[2J\ud800"))
+    assert r"\x1b[2J\ud800" in Detector(copy)(PICTURE).names
 
 
 def test_a_missing_description_is_named(copy):

@@ -12,9 +12,12 @@ import numpy as np
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import replacing, require_file
-from yolo_edge.runtime.model import Head, Model, Nms
+from yolo_edge.runtime.model import Model
+from yolo_edge.text_files import parse_json, printable, read_text
 
 FORMAT = 1
+_MAX_MB = 16  # of the file, and of the test picture once unpacked
+_TYPE_WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
 
 
 class Check(NamedTuple):
@@ -57,6 +60,7 @@ def save(path: Path, content: bytes, description: Description) -> None:
     document = {
         "format": FORMAT,
         "sha256": hashlib.sha256(content).hexdigest(),
+        "class_count": len(model.names),  # class_ids cannot tell it, since --classes shortens them
         "engine": engine and engine._asdict(),
         "model": dict(model._asdict(), heads=[head._asdict() for head in model.heads], nms=model.nms._asdict()),
         "check": {
@@ -79,15 +83,16 @@ def load(path: Path) -> Tuple[bytes, Description]:
         if path.suffix not in (".onnx", ".trt"):
             raise YoloEdgeError(f"{path} is not an export or an engine; make one with: yolo-export {path}")
         raise YoloEdgeError(f"{beside} is missing; copy it along with {path.name}, or run yolo-export again")
+    text = read_text(beside, "a description", _MAX_MB)
     try:
-        document = json.loads(beside.read_bytes())
+        document = parse_json(text)
         if document["format"] > FORMAT:
             raise YoloEdgeError(f"its format is {document['format']}, which needs a newer yolo-edge")
         description = _parse(document)
         description.model.validate()
-    except (YoloEdgeError, ValueError, LookupError, TypeError, zlib.error) as error:
-        reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise YoloEdgeError(f"cannot read {beside}: {reason}; copy it again, or run yolo-export again") from None
+    except (YoloEdgeError, ValueError, LookupError, TypeError, OverflowError, zlib.error) as error:
+        reason = printable(f"it has no {error}" if isinstance(error, KeyError) else str(error))
+        raise YoloEdgeError(f"cannot read {beside}: {reason}; correct it, or run yolo-export again") from None
     content = path.read_bytes()
     if hashlib.sha256(content).hexdigest() != description.sha256:
         raise YoloEdgeError(f"{beside.name} describes another file than {path}; copy both again, or rerun yolo-export")
@@ -95,14 +100,36 @@ def load(path: Path) -> Tuple[bytes, Description]:
 
 
 def _parse(document: Dict[str, Any]) -> Description:
-    fields, check, engine = document["model"], document["check"], document["engine"]
-    heads = tuple(
-        Head(**head)._replace(stride=tuple(head["stride"]), anchors=tuple(map(tuple, head["anchors"])))
-        for head in fields["heads"]
-    )
-    model = Model(**fields)._replace(
-        names=tuple(fields["names"]), class_ids=tuple(fields["class_ids"]), heads=heads, nms=Nms(**fields["nms"])
-    )
-    picture = np.frombuffer(zlib.decompress(base64.b64decode(check["picture"])), np.uint8).reshape(check["shape"])
+    model, check = _typed(document["model"], Model, "model"), document["check"]
+    count = document.get("class_count", len(model.names))  # 0.1 did not record it
+    if len(model.names) != count:
+        raise ValueError(f"it needs a name for each class, {count} in all and in order, but has {len(model.names)}")
+    packed = base64.b64decode(check["picture"])
+    picture = np.frombuffer(zlib.decompressobj().decompress(packed, _MAX_MB << 20), np.uint8).reshape(check["shape"])
     rows = np.array(check["rows"], np.float64).reshape(-1, 6)
-    return Description(model, Check(picture, rows), engine and Engine(**engine), document["sha256"])
+    engine = None if document["engine"] is None else _typed(document["engine"], Engine, "engine")
+    return Description(model, Check(picture, rows), engine, document["sha256"])
+
+
+def _typed(value: Any, kind: Any, key: str) -> Any:
+    """A JSON value as the annotated type `kind`. People edit these files, and Python takes "false" for true."""
+    if kind in _TYPE_WORDS:
+        if type(value) is not kind and (type(value), kind) != (int, float):
+            raise ValueError(f"{key} must be {_TYPE_WORDS[kind]}")
+        return printable(value) if kind is str else kind(value)
+    if kind == Optional[str]:
+        return None if value is None else _typed(value, str, key)
+    if hasattr(kind, "_fields"):
+        return _typed_record(value, kind, key)
+    if not isinstance(value, list):
+        raise ValueError(f"{key} must be a list in square brackets")
+    item_kind, second = kind.__args__
+    if second is not Ellipsis and len(value) != 2:
+        raise ValueError(f"{key} must be a pair")
+    return tuple(_typed(item, item_kind, f"{key}[{index}]") for index, item in enumerate(value))
+
+
+def _typed_record(value: Any, kind: Any, key: str) -> Any:
+    if not isinstance(value, dict) or not value.keys() <= set(kind._fields):
+        raise ValueError(f"{key} must be an object with the keys {', '.join(kind._fields)}")
+    return kind(**{name: _typed(item, kind.__annotations__[name], name) for name, item in value.items()})

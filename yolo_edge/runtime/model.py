@@ -1,5 +1,6 @@
 """The one description of a model. Readers produce it; nothing after them asks about the model's family."""
 
+import math
 from typing import NamedTuple, Tuple
 
 from yolo_edge.errors import YoloEdgeError
@@ -11,6 +12,7 @@ NMS_KINDS = ("iou", "diou")
 BOX_CHANNELS = 5  # x, y, width, height, objectness; the classes follow
 MAX_SIDE = 8192
 MAX_BATCH = 256
+MAX_CLASSES = 100000
 
 
 class Head(NamedTuple):
@@ -76,10 +78,13 @@ class Model(NamedTuple):
             "a name for each class": bool(self.class_ids) and all(0 <= i < len(self.names) for i in self.class_ids),
             f"1 to {structs.MAX_HEADS} heads": 0 < len(self.heads) <= structs.MAX_HEADS,
             f"at most {structs.MAX_ANCHORS} anchors": len(anchors) <= structs.MAX_ANCHORS,
-            "anchors with a width and a height": all(len(pair) == 2 and min(pair) >= 0 for pair in anchors),
+            "anchors with a width and a height": all(len(pair) == 2 for pair in anchors),
+            "anchors of 0 or more": all(0 <= side < math.inf for pair in anchors for side in pair),
+            "a finite scale_xy": all(math.isfinite(head.scale_xy) for head in self.heads),
             "positive strides": all(min(head.stride) > 0 for head in self.heads),
             f"a decode among {', '.join(structs.DECODES)}": all(head.decode in structs.DECODES for head in self.heads),
             "iou or diou NMS with a beta above 0, up to 10": self.nms.kind in NMS_KINDS and 0 < self.nms.beta <= 10,
+            "an evaluation_iou from 0 to 1": 0 <= self.nms.evaluation_iou <= 1,
         }
         for rule, holds in rules.items():
             if not holds:
