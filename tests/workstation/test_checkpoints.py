@@ -7,6 +7,7 @@ import os
 import pathlib
 import sys
 import types
+import zipfile
 
 import numpy as np
 import onnxruntime
@@ -15,7 +16,7 @@ import torch
 from torch import nn
 
 from tests.support import data
-from tests.workstation.models import cfg, conv, heads_of, model_of, random_images, randomize
+from tests.workstation.models import HEAD, cfg, conv, heads_of, model_of, random_images, randomize
 from yolo_edge import YoloEdgeError
 from yolo_edge.export import export_file
 from yolo_edge.export.darknet.cfg import parse_cfg, read_cfg
@@ -235,7 +236,8 @@ def test_state_dicts_follow_the_project_that_saved_them(save, tmp_path, root, ep
     (tmp_path / "model.cfg").write_text(cfg(conv() + "[route_lhalf]\nlayers=-1"))
     module = randomize(build_network(read_cfg(tmp_path / "model.cfg"), Dialect(epsilon)).module)
     state = {**renamed(module, root, "module."), f"module.{root}.0.total_ops": torch.zeros(1)}
-    export = export_file(save({"model": state}), tmp_path / "model.onnx")
+    options = {"decode": decode} if root == "module_list" else {}
+    export = export_file(save({"model": state}), tmp_path / "model.onnx", **options)
     model = model_of(export)
     assert (model.heads[0].decode, model.resize, model.nms.kind) == (decode, resize, "iou")
     images = random_images(model)
@@ -244,6 +246,106 @@ def test_state_dicts_follow_the_project_that_saved_them(save, tmp_path, root, ep
     (tmp_path / "model.cfg").write_text(cfg(conv(10)))
     with pytest.raises(YoloEdgeError, match=rf"does not fit .*model.cfg: {root}.1.0 is"):
         read_model(tmp_path / "model.pt")
+
+
+def port_state(tmp_path, layer_name, epsilon, head):
+    (tmp_path / "model.cfg").write_text(cfg(head=head))
+    module = randomize(build_network(read_cfg(tmp_path / "model.cfg"), Dialect(epsilon)).module)
+    state = {}
+    for key, tensor in module.state_dict().items():
+        _, index, step, name = key.split(".")
+        state[f"module_list.{index}.{layer_name.format(index) if step == '0' else 'norm'}.{name}"] = tensor
+    return module, state
+
+
+@pytest.mark.parametrize("layer_name, epsilon", [("conv_{}", 1e-5), ("Conv2d", 1e-4)])
+@pytest.mark.parametrize("decode, scale_xy", [("exponential", 1), ("squared", 2)])
+def test_a_ports_decode_is_never_guessed(save, tmp_path, layer_name, epsilon, decode, scale_xy):
+    module, state = port_state(tmp_path, layer_name, epsilon, HEAD + "scale_x_y=1.05")
+    with pytest.raises(YoloEdgeError, match=r"--decode squared for ScaledYOLOv4.*exponential for ultralytics/yolov3"):
+        export_file(save(state), tmp_path / "model.onnx")
+    export = export_file(save(state), tmp_path / "model.onnx", decode=decode)
+    assert [(head.decode, head.scale_xy) for head in model_of(export).heads] == [(decode, scale_xy)]
+    images = random_images(model_of(export))
+    np.testing.assert_allclose(heads_of(export, images)[0], module(torch.from_numpy(images))[0].detach(), atol=2e-6)
+
+
+@pytest.mark.parametrize("layer_name, scale_xy", [("conv_{}", 1), ("Conv2d", 2)])
+def test_new_coords_settles_a_ports_decode(save, tmp_path, layer_name, scale_xy):
+    _, state = port_state(tmp_path, layer_name, 1e-4, HEAD.replace("linear", "logistic") + "new_coords=1")
+    (head,) = read_model(save(state)).heads
+    assert (head.decode, head.scale_xy) == ("squared", scale_xy)
+
+
+def test_a_cfg_that_would_be_ignored_is_refused(save, tmp_path):
+    with pytest.raises(YoloEdgeError, match="needs no cfg"):
+        read_model(save({"model": yolo()}), cfg=tmp_path / "model.cfg")
+
+
+def test_one_changed_bit_of_a_weight_is_refused(save):
+    model = yolo()
+    path = save({"model": model})
+    content = bytearray(path.read_bytes())
+    content[content.index(model.model[0].conv.weight.detach().numpy().tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(YoloEdgeError, match=r"is damaged.*fails its CRC"):
+        read_model(path)
+
+
+@pytest.mark.parametrize(
+    "members, message",
+    [
+        (lambda: {"data.pkl": b"N" * 3_000_000}, "over 2,000,000 operations"),
+        (lambda: {"data.pkl": b"N.", "data/0": bytes(100 << 20)}, "unpacks to 100 MB"),
+        (lambda: {"data.pkl": b"N.", "DATA.pkl": b"N."}, "two pickles"),
+    ],
+)
+def test_an_archive_past_the_limits(tmp_path, members, message):
+    with zipfile.ZipFile(tmp_path / "model.pt", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in members().items():
+            archive.writestr(f"model/{name}", content)
+    with pytest.raises(YoloEdgeError, match=message):
+        read_model(tmp_path / "model.pt")
+
+
+def call(function, *arguments):
+    return type("Call", (), {"__reduce__": lambda _: (function, arguments)})()
+
+
+def nested(width, depth):
+    layer = nn.Identity()
+    for _ in range(depth):
+        layer = nn.Sequential(*[layer] * width)
+    return layer
+
+
+def with_last(model, **members):
+    vars(model.model[-1]).update(members)
+    return model
+
+
+@pytest.mark.parametrize("new_container", [True, False])
+@pytest.mark.parametrize(
+    "make, message",
+    [
+        (lambda: {"weight": torch.zeros(1).expand(1 << 28)}, "unpacks to 1024 MB"),
+        (lambda: [call(bytearray, 1 << 28)], "bytearray"),
+        (lambda: [call(nn.Conv2d, 4096, 4096, 3)], "constructor"),
+        (lambda: yolo(nested(2, 40)), "over 100,000 blocks"),
+        (lambda: yolo(nested(1, 60)), "nested over 50 deep"),
+        (lambda: with_last(yolo(), nc=10**7), "1 to 100,000 classes"),
+    ],
+)
+def test_a_small_file_that_asks_for_much(save, make, message, new_container):
+    with pytest.raises(YoloEdgeError, match=message):
+        read_model(save({"model": make()}, _use_new_zipfile_serialization=new_container))
+
+
+def test_control_characters_in_a_checkpoints_names_are_escaped(save, tmp_path):
+    model = yolo()
+    model.names = ["\x1b[2Jcat", "d\no\x9bg"]
+    export = export_file(save({"model": model}), tmp_path / "model.onnx", size=(32, 32))
+    assert model_of(export).names == (r"\x1b[2Jcat", r"d\no\x9bg")
 
 
 def test_tianxiaomos_yolov4_needs_no_cfg(save):

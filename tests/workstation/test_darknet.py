@@ -293,3 +293,11 @@ def test_wrong_names_are_refused(sample, content, message):
     sample.with_suffix(".names").write_bytes(content)
     with pytest.raises(YoloEdgeError, match=re.escape(message)):
         read_model(sample)
+
+
+@pytest.mark.parametrize(
+    "body, message", [("[dropout]\n" * 5000, "over 4096 layers"), ("[route]\nlayers=-1,-1\n" * 40, "channels end at")]
+)
+def test_a_cfg_past_the_limits(tmp_path, body, message):
+    with pytest.raises(YoloEdgeError, match=message):
+        darknet_files(tmp_path, cfg(body))

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import read_text
+from yolo_edge.text_files import read_names
 
 log = logging.getLogger(__name__)
-
-_MAX_NAMES_BYTES = 1 << 22
 
 
 def find_cfg(weights: Path) -> Path:
@@ -35,17 +33,6 @@ def class_names(weights: Path, given: Path | None, stored: Sequence[str] | None,
         return _counted(read_names(fitting[0]), count, fitting[0])
     log.warning("found no single file of %d class names beside %s; using numbers (see --names)", count, weights.name)
     return [str(number) for number in range(count)]
-
-
-def read_names(path: Path) -> list[str]:
-    if path.is_file() and path.stat().st_size > _MAX_NAMES_BYTES:
-        raise YoloEdgeError(f"{path} is over 4 MB, so it is not a list of class names; check the path")
-    names = [line.strip() for line in re.split(r"\r\n|\r|\n", read_text(path).rstrip())]
-    if names == [""]:
-        raise YoloEdgeError(f"{path} is empty; list one class name a line")
-    if "" in names:
-        raise YoloEdgeError(f"{path}, line {names.index('') + 1}: a blank name would shift every later class; fix it")
-    return names
 
 
 def _has_names(path: Path, count: int) -> bool:

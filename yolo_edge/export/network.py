@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from torch import nn
@@ -24,6 +24,12 @@ class HeadSpec:
     @property
     def strides(self) -> tuple[int, int]:
         return (self.stride, self.stride) if isinstance(self.stride, int) else self.stride
+
+    def with_decode(self, decode: str | None) -> "HeadSpec":
+        """Another decode brings its usual scale."""
+        if decode in (None, self.decode):
+            return self
+        return replace(self, decode=str(decode), scale_xy=2.0 if decode == "squared" else 1.0)
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,14 @@
 import difflib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.network import Network
 from yolo_edge.runtime.detector import with_nms
 from yolo_edge.runtime.model import MAX_SIDE, Head, Model
+from yolo_edge.text_files import printable
 
 _MAX_TENSOR_VALUES = 1 << 31  # TensorRT's limit
 
@@ -25,19 +27,25 @@ class Options:
     decode: str | None = None
 
 
+def parse_options(given: dict[str, Any]) -> Options:
+    known = [field.name for field in fields(Options)]
+    for name in sorted(given.keys() - set(known)):
+        raise YoloEdgeError(f"{name} is not an option of this export; its options are {', '.join(known)}")
+    return Options(**given)
+
+
 def describe_whole(network: Network, options: Options) -> Model:
     """The model with all its heads and classes."""
     width, height = _legal_size(network, options.size or network.size)
     if options.camera is not None:
+        if options.size is not None and width != height:
+            raise YoloEdgeError(f"--camera sets the shorter side itself; give --size {max(width, height)} with it")
         width, height = _fit_camera(options.camera, max(width, height), network.size_step)
-    names = tuple(network.names or map(str, range(network.class_count)))
+    names = tuple(printable(str(name)) for name in network.names or range(network.class_count))
     heads = []
-    for index, spec in enumerate(network.heads):
+    for index, spec in enumerate(head.with_decode(options.decode) for head in network.heads):
         anchors = tuple((float(across), float(down)) for across, down in spec.anchors)
-        head = Head(f"head{index}", spec.strides, anchors, spec.decode, float(spec.scale_xy))
-        if options.decode not in (None, spec.decode):
-            head = head._replace(decode=str(options.decode), scale_xy=2.0 if options.decode == "squared" else 1.0)
-        heads.append(head)
+        heads.append(Head(f"head{index}", spec.strides, anchors, spec.decode, float(spec.scale_xy)))
     model = Model(
         family=network.family,
         width=width,
@@ -48,7 +56,7 @@ def describe_whole(network: Network, options: Options) -> Model:
         names=names,
         class_ids=tuple(range(len(names))),
         heads=tuple(heads),
-        nms=network.nms,
+        nms=network.nms._replace(multi_label=bool(network.nms.multi_label)),
     )
     model = with_nms(model, options.nms, options.beta)
     model.validate()

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from yolo_edge.export import original, passes
 from yolo_edge.export.decode import add_decode
 from yolo_edge.export.download import RELEASES, download_release
 from yolo_edge.export.network import HeadSpec, Network
-from yolo_edge.export.options import Options, describe_whole, narrow
+from yolo_edge.export.options import Options, describe_whole, narrow, parse_options
 from yolo_edge.export.passes.classes import keep_channels, kept_channels
 from yolo_edge.export.readers import read_model
 from yolo_edge.export.summary import measure, summarize
@@ -36,13 +36,13 @@ def export_file(
     model: PathLike, out: PathLike, *, cfg: PathLike | None = None, names: PathLike | None = None, **options: Any
 ) -> Path:
     """Export Darknet weights, a checkpoint, or an official release by name. `options` are those of yolo-export."""
-    chosen, path = Options(**options), Path(model)
+    chosen, path = parse_options(options), Path(model)
     require_writable(Path(out))
     if str(model) in RELEASES and not path.is_file():
         path = download_release(str(model))
     if Path(out).resolve() == path.resolve():
         raise YoloEdgeError(f"the export would replace {path} itself; choose another output path")
-    network = read_model(path, Path(cfg) if cfg else None, Path(names) if names else None)
+    network = read_model(path, Path(cfg) if cfg else None, Path(names) if names else None, chosen.decode)
     return _export(network, Path(out), chosen, every_weight=True)
 
 
@@ -62,11 +62,14 @@ def export_module(
 
     `size` is the width and height. The module itself is left as it is.
     """
+    chosen = parse_options(options)
+    if isinstance(names, str | Mapping | Set):
+        raise YoloEdgeError(f"names is a list in the order of the classes, not a {type(names).__name__}")
     require_writable(Path(out))
     step = math.lcm(*(stride for head in heads for stride in head.strides))
     own = copy.deepcopy(module).cpu().float()
     network = Network(type(module).__name__, own, heads, len(names), names, channels, size, step, resize, rule)
-    return _export(network, Path(out), Options(**options), every_weight=False)
+    return _export(network, Path(out), chosen, every_weight=False)
 
 
 def _export(network: Network, out: Path, options: Options, every_weight: bool) -> Path:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import read_text
+from yolo_edge.text_files import printable, read_text
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 1 << 20
+_MAX_MB, _MAX_LAYERS = 1, 4096
 _ALIASES = {
     "network": "net",
     "conv": "convolutional",
@@ -83,9 +83,8 @@ class Section:
 
 
 def read_cfg(path: Path) -> list[Section]:
-    if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise YoloEdgeError(f"{path} is over 1 MB, so it is not a Darknet cfg; check the path")
-    return parse_cfg(read_text(path, errors="replace"), str(path))  # comments come in every encoding
+    text = read_text(path, "a Darknet cfg", _MAX_MB, errors="replace")  # comments come in every encoding
+    return parse_cfg(text, str(path))
 
 
 def parse_cfg(text: str, origin: str) -> list[Section]:
@@ -94,10 +93,12 @@ def parse_cfg(text: str, origin: str) -> list[Section]:
         raise YoloEdgeError(f"{origin} is a web page, not a cfg; download the raw file")
     sections: list[Section] = []
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        line, *comment = re.split("[#;]", "".join(raw.split()), maxsplit=1)
+        line, *comment = re.split("[#;]", printable("".join(raw.split())), maxsplit=1)
         if not line:
             continue
         if header := re.fullmatch(r"\[(.*)\]", line):
+            if len(sections) > _MAX_LAYERS:
+                raise YoloEdgeError(f"{origin} has over {_MAX_LAYERS} layers, the limit for a cfg; check the path")
             sections.append(Section(origin, _ALIASES.get(header[1], header[1]), number))
         elif "=" not in line or not sections:
             raise YoloEdgeError(f"{origin}, line {number}: expected [section] or key=value, not {raw.strip()[:40]!r}")

@@ -14,6 +14,7 @@ from yolo_edge.runtime.model import BOX_CHANNELS, Nms
 
 log = logging.getLogger(__name__)
 
+_MAX_CHANNELS = 1 << 20
 # These change the arithmetic or the weights' layout, and are not implemented.
 _REFUSED_KEYS = (
     *("antialiasing", "binary", "xnor", "bin_output", "flipped", "coordconv", "reverse", "dontload", "dontloadscales"),
@@ -57,6 +58,8 @@ def build_network(sections: Sequence[Section], dialect: Dialect) -> Network:
             raise section.error(f"the layer [{section.kind}] is not supported")
         layer = LAYERS[section.kind](section, context)
         _check_other_keys(section)
+        if layer.shape.channels > _MAX_CHANNELS:
+            raise section.error(f"[{section.kind}] is too large: a layer's channels end at {_MAX_CHANNELS:,}")
         if yolos.keys() & set(layer.sources or [len(context.layers) - 1]):
             raise section.error(f"[{section.kind}] reads the output of a [yolo] layer; put a [route] before it")
         context.layers.append(layer)

@@ -6,10 +6,10 @@ here, a plain PyTorch layer, or an inert stand-in.
 
 import collections
 import io
-import pickletools
 import re
 import warnings
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,7 +17,9 @@ import torch
 from torch import nn
 
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.export.pytorch import limits
 from yolo_edge.export.pytorch.blocks import BLOCKS, BottleneckCsp
+from yolo_edge.text_files import printable
 
 OLD_CONTAINER_MAGIC = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 _TORCH_LAYERS = {
@@ -25,6 +27,7 @@ _TORCH_LAYERS = {
     *("ZeroPad2d", "Dropout", "Dropout2d", "LeakyReLU", "ReLU", "ReLU6", "PReLU", "ELU", "Sigmoid", "Tanh"),
 }
 _RUNS_CODE = re.compile(r"(os|posix|nt|sys|subprocess)\.|(builtins|__builtin__)\.(eval|exec|__import__|open)$")
+_ALLOCATES = "builtins.bytearray"  # PyTorch allows it, with any length
 
 
 class Inert:
@@ -43,16 +46,18 @@ class Inert:
 def load_checkpoint(path: Path) -> Any:
     try:
         source, names = _scan(path)
-        if dangerous := sorted(filter(_RUNS_CODE.match, names)):
+        if dangerous := sorted(printable(name) for name in names if _RUNS_CODE.match(name) or name == _ALLOCATES):
             raise YoloEdgeError(f"{path} asks to run {dangerous[0]}, which no model needs; do not trust this file")
         allowed: list[Any] = [(_stand_in(name), name) for name in names if _needs_stand_in(name)]
         with torch.serialization.safe_globals([*allowed, _module_class]), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return torch.load(source, map_location="cpu", weights_only=True)
+            loaded = torch.load(source, map_location="cpu", weights_only=True)
+        limits.check_tensors(path, loaded)
+        return loaded
     except (YoloEdgeError, OSError):
         raise
     except Exception as error:  # a damaged pickle can fail in any way
-        reason = str(error).split("WeightsUnpickler error:")[-1].strip().partition("\n")[0][:150]
+        reason = printable(str(error).split("WeightsUnpickler error:")[-1].strip().partition("\n")[0][:150])
         raise YoloEdgeError(f"{path} is damaged or cut short ({reason}); copy or download it again") from None
 
 
@@ -70,8 +75,13 @@ def _stand_in(name: str) -> Any:
     if short in BLOCKS:
         return BLOCKS[short]
     if name.startswith("torch.nn.modules.") and short in _TORCH_LAYERS:
-        return getattr(nn, short)
-    return type(short, (Inert,), {"pickled_name": name})
+        return type(short, (getattr(nn, short),), {"__init__": _refuse_construction})
+    return type(printable(short), (Inert,), {"pickled_name": printable(name)})
+
+
+def _refuse_construction(*_: Any) -> None:
+    """A saved layer is restored from its state. Its constructor would make weights of any size that a file asks for."""
+    raise ValueError("it calls a layer's constructor")
 
 
 def _plain_dict(*_: Any) -> collections.OrderedDict[Any, Any]:
@@ -84,33 +94,42 @@ def _module_class(_tag: str, module_class: Any, _file: Any, _source: Any) -> Any
 
 def _scan(path: Path) -> tuple[Path | IO[bytes], set[str]]:
     """What to hand to torch.load, and the names that it will meet."""
+    limits.check_size(path, path.stat().st_size)
     with path.open("rb") as file:
         if file.read(len(OLD_CONTAINER_MAGIC)) == OLD_CONTAINER_MAGIC:
-            return _scan_old_container(path.read_bytes())
+            return _scan_old_container(path)
     with zipfile.ZipFile(path) as archive:
         members = {name.partition("/")[2]: name for name in archive.namelist()}
         if "constants.pkl" in members:
             raise YoloEdgeError(f"{path} is TorchScript; export the training checkpoint that it was made from")
         if "data.pkl" not in members:
             raise YoloEdgeError(f"{path} is a zip archive, not a checkpoint; unpack it")
-        return path, _names(list(pickletools.genops(archive.read(members["data.pkl"]))))
+        if sum(name.lower().partition("/")[2] == "data.pkl" for name in archive.namelist()) > 1:
+            raise ValueError("it has two pickles")  # PyTorch might load the one that was not scanned
+        limits.check_archive(path, archive, members["data.pkl"])
+        names = _names(limits.operations(path, archive.read(members["data.pkl"])))
+        if damaged := archive.testzip():  # PyTorch does not check, and loads whatever is there
+            raise ValueError(f"{damaged} fails its CRC")
+        return path, names
 
 
-def _names(operations: list[Any]) -> set[str]:
+def _names(operations: Iterable[Any]) -> set[str]:
     """Protocol 2 writes Python 2's names, which PyTorch translates before it looks them up."""
     names = {argument.replace(" ", ".") for code, argument, _ in operations if code.name == "GLOBAL"}
     modern = {name.replace("__builtin__.", "builtins.").replace("builtins.xrange", "builtins.range") for name in names}
     return names | modern
 
 
-def _scan_old_container(content: bytes) -> tuple[IO[bytes], set[str]]:
+def _scan_old_container(path: Path) -> tuple[IO[bytes], set[str]]:
     """Before PyTorch 1.6, each module class was stored as the persistent id ("module", class, file, source).
 
     The restricted unpickler refuses those, so each is rewritten as a call of `_module_class`.
     """
+    content = path.read_bytes()
     stream = io.BytesIO(content)
     for _ in range(4):  # the magic number, a version and facts of the machine come first
-        operations: list[Any] = list(pickletools.genops(stream))
+        operations = list(limits.operations(path, stream))
+    collections.deque(limits.operations(path, stream), maxlen=0)  # the keys of the storages follow the model
     call = f"c{__name__}\n{_module_class.__name__}\n".encode()
     out, copied, mark, memo = io.BytesIO(), 0, 0, {}
     for index, (code, argument, position) in enumerate(operations):

@@ -11,6 +11,7 @@ from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.network import HeadSpec, Network
 from yolo_edge.export.pytorch.blocks import BottleneckCsp2, SppCsp
 from yolo_edge.export.pytorch.checkpoint import Inert
+from yolo_edge.export.pytorch.limits import check_modules
 from yolo_edge.runtime.model import Nms
 
 _OTHER_TASKS = {
@@ -46,6 +47,7 @@ def read_pickled(path: Path, model: Inert, checkpoint: dict[str, Any]) -> Networ
     sequence = _members(model).get("model")
     if not isinstance(sequence, nn.Sequential) or len(sequence) < 2:
         raise YoloEdgeError(f"{path} holds a {model.pickled_name}, which is not a YOLOv5 or ScaledYOLOv4 model")
+    check_modules(path, sequence)
     *layers, last = sequence
     detect = _detect_layer(path, last)
     anchors_per_head = detect["anchors"].shape[1]
@@ -109,7 +111,9 @@ def _unknown_blocks(module: Any) -> Iterator[str]:
 def _names(names: Any) -> list[str] | None:
     if isinstance(names, dict):
         names = [name for _, name in sorted(names.items(), key=lambda item: int(item[0]))]
-    return [str(name) for name in names] if isinstance(names, list | tuple) else None
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str | int | float) for name in names):
+        return None
+    return [str(name) for name in names]
 
 
 def _size(checkpoint: dict[str, Any], largest_stride: int, scaled_large: bool) -> tuple[int, int]:

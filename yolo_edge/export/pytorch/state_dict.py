@@ -17,20 +17,23 @@ from yolo_edge.export.darknet.weights import assign, drop_counters
 from yolo_edge.export.network import Network
 from yolo_edge.export.pytorch.yolov4_layout import yolov4_cfg
 from yolo_edge.runtime.model import BOX_CHANNELS, Nms
+from yolo_edge.text_files import printable
 
 _COUNTERS = ("num_batches_tracked", "total_ops", "total_params")
+_DECODE_CHOICES = (
+    "add --decode squared for ScaledYOLOv4 and PyTorch_YOLOv4, or --decode exponential for ultralytics/yolov3, "
+    "eriklindernoren/PyTorch-YOLOv3 and PyTorch_YOLOv4's u3_preview branch"
+)
 _TIANXIAOMO = "Tianxiaomo/pytorch-YOLOv4"
 _TIANXIAOMO_NMS = Nms(multi_label=False, evaluation_iou=0.6)
 
 
-def read_state_dict(path: Path, state: dict[str, Tensor], find_cfg: Callable[[], Path]) -> Network:
-    """The names of the tensors tell which project saved them, and so how its heads are decoded."""
+def read_state_dict(path: Path, state: dict[str, Tensor], find_cfg: Callable[[], Path], decode: str | None) -> Network:
+    """The names of the tensors tell which line of projects saved them."""
     state = {key.removeprefix("module."): value for key, value in state.items() if not key.endswith(_COUNTERS)}
     root = next(iter(state), "").partition(".")[0]
     if root == "module_list":
-        dialect = Dialect(batch_norm_epsilon=1e-4, reorg_is_focus=True, sigmoid_shortcut_weights=True)
-        network = _load(path, state, _with_yolov5_decode(read_cfg(find_cfg())), dialect)
-        return replace(network, family="ScaledYOLOv4 or PyTorch_YOLOv4 state dict", resize="letterbox", nms=Nms())
+        return _read_module_list(path, state, read_cfg(find_cfg()), decode)
     if root == "models":
         network = _load(path, state, read_cfg(find_cfg()), Dialect())
         return replace(network, family=_TIANXIAOMO, resize="stretch", nms=_TIANXIAOMO_NMS)
@@ -39,13 +42,26 @@ def read_state_dict(path: Path, state: dict[str, Tensor], find_cfg: Callable[[],
         network = _load(path, state, parse_cfg(yolov4_cfg(classes), "YOLOv4"), Dialect())
         return replace(network, family=_TIANXIAOMO, nms=_TIANXIAOMO_NMS)
     raise YoloEdgeError(
-        f"{path} holds only tensors, under names ({next(iter(state), 'none')}) of no supported project; "
+        f"{path} holds only tensors, under names ({printable(next(iter(state), 'none'))}) of no supported project; "
         "export the full checkpoint, or load them into their module and call yolo_edge.export.export_module"
     )
 
 
+def _read_module_list(path: Path, state: dict[str, Tensor], sections: list[Section], decode: str | None) -> Network:
+    """These projects are forks of one another. They name tensors alike, and decode in their own way from one cfg."""
+    numbered = any(re.search(r"\.conv_\d+\.", key) for key in state)  # the older ones, with PyTorch's epsilon
+    squared_cfg = all(section.integer("new_coords", 0) for section in sections if section.kind == "yolo")
+    dialect = Dialect(1e-5 if numbered else 1e-4, reorg_is_focus=True, sigmoid_shortcut_weights=True)
+    network = _load(path, state, _with_yolov5_decode(sections), dialect)
+    if decode is None and not squared_cfg:
+        raise YoloEdgeError(f"{path} and its cfg do not say how boxes are decoded; {_DECODE_CHOICES}")
+    scale_xy = 1.0 if numbered and squared_cfg else 2.0  # eriklindernoren's reads new_coords, but not scale_x_y
+    heads = [replace(head, scale_xy=scale_xy).with_decode(decode) for head in network.heads]
+    return replace(network, family="state dict of a Darknet port", heads=heads, resize="letterbox", nms=Nms())
+
+
 def _with_yolov5_decode(sections: list[Section]) -> list[Section]:
-    """WongKinYiu's projects decode as YOLOv5 does, whatever the cfg says, with exactly one sigmoid."""
+    """Whatever the cfg says, these projects apply their own decode to logits, with exactly one sigmoid."""
     for before, section in zip(sections, sections[1:]):
         if section.kind == "yolo":
             section.override(new_coords="1", scale_x_y="2")
@@ -69,8 +85,8 @@ def _load(path: Path, state: dict[str, Tensor], sections: list[Section], dialect
     for module, (owner, tensors) in zip(owners, saved.items()):
         if _shapes(tensors) != _shapes(module.state_dict()):
             raise YoloEdgeError(
-                f"{path} does not fit {origin}: {owner} is {_shapes(tensors)}, not {_shapes(module.state_dict())}; "
-                "pass the cfg that it was trained with"
+                f"{path} does not fit {origin}: {printable(owner)} is {_shapes(tensors)}, "
+                f"not {_shapes(module.state_dict())}; pass the cfg that it was trained with"
             )
         for name, tensor in tensors.items():
             assign(module, name, tensor)
