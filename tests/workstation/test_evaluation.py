@@ -19,6 +19,7 @@ from tests.support import SAMPLE, command, data, scene, write_labelled_scene
 from yolo_edge import Detections, Detector, YoloEdgeError
 from yolo_edge.cli import evaluate as evaluate_command
 from yolo_edge.export.readers import read_model
+from yolo_edge.runtime import description
 from yolo_edge.runtime.builder import build_engine
 from yolo_edge.runtime.evaluation import accuracy
 from yolo_edge.runtime.evaluation.accuracy import evaluate
@@ -125,6 +126,8 @@ def test_exports_and_engines_side_by_side(emulator, use_tensorrt, exported, fold
             "names:\r\n  1: square\r\n  0: circle\r\n  2: triangle\r\ndownload: exit 1",
         ),
         ("data.yaml", "path: /gone\nval: C:\\Users\\me\\set\\valid\\images"),
+        ("data.yaml", "path: /Users/me/project/valid\nval: images"),
+        ("data.yaml", "path: D:\\work\\valid\\\nval: images"),
         ("list.txt", "".join(f"data/old/valid/images/a.{seed}.png \r\n\r\n" for seed in range(1, 5))),
     ],
 )
@@ -132,7 +135,83 @@ def test_dataset_files_as_people_write_them(folder, name, text):
     (folder / name).write_bytes(text.encode())
     dataset = read_dataset(folder / name)
     np.testing.assert_array_equal(labels_of(dataset), labels_of(read_dataset(folder / "valid/labels")))
-    assert len(dataset.samples) == 4 and dataset.names == (NAMES if "names" in text else None)
+    assert len(dataset.samples) == 4 and dataset.names == NAMES
+
+
+@pytest.mark.parametrize("prefix", ["", "data/", "/content/darknet/data/", "C:\\darknet\\"])
+def test_darknets_data_file(folder, prefix):
+    (folder / "test.txt").write_text("".join(f"{prefix}valid/images/a.{seed}.png\n" for seed in (1, 2)))
+    (folder / "obj.names").write_text("one\ntwo\nthree\n")
+    lines = [
+        "classes= 3",
+        "train  = gone.txt",
+        "#valid = old.txt",
+        f"valid = {prefix}test.txt",
+        f"names={prefix}obj.names",
+    ]
+    (folder / "obj.data").write_bytes("\r\n".join(lines).encode())
+    dataset = read_dataset(folder / "obj.data")
+    assert dataset.names == ["one", "two", "three"]
+    np.testing.assert_array_equal(labels_of(dataset), labels_of(read_dataset(folder))[:6])
+
+
+@pytest.mark.parametrize("given", [".", "valid/images", "valid/labels"])
+@pytest.mark.parametrize(
+    "name", ["valid/labels/classes.txt", "valid/images/_darknet.labels", "valid/obj.names", "classes.txt", "data.yaml"]
+)
+def test_the_labels_names_are_found(folder, given, name):
+    (folder / "valid/labels/classes.txt").unlink()
+    assert read_dataset(folder / given).names is None
+    (folder / name).write_text("names: [b, a, c]" if name.endswith("yaml") else "b\na\nc\n")
+    assert read_dataset(folder / given).names == ["b", "a", "c"]
+
+
+def test_labels_are_scored_in_the_order_of_classes_txt(exported, folder):
+    (expected,) = measure(exported("shapes"), "--data", folder)
+    for path in folder.glob("valid/labels/a.*"):
+        np.savetxt(path, np.loadtxt(path) * [-1, 1, 1, 1, 1] + [2, 0, 0, 0, 0], "%g")
+    (folder / "valid/labels/classes.txt").write_text("\n".join(NAMES[::-1]))
+    assert measure(exported("shapes"), "--data", folder)[0]["ap"] == expected["ap"] > 50
+
+
+def test_folders_that_number_the_classes_differently_are_refused(folder):
+    shutil.copytree(folder / "valid", folder / "more")
+    (folder / "more/labels/classes.txt").write_text("\n".join(NAMES[::-1]))
+    with pytest.raises(YoloEdgeError, match="number the classes differently"):
+        read_dataset(folder)
+
+
+def test_a_folder_with_coco_json(held_out, tmp_path):
+    folder = shutil.copytree(held_out.parent, tmp_path / "set", ignore=shutil.ignore_patterns("*.json"))
+    (folder / "annotations").mkdir(), (folder / "notes.json").write_text("{}")
+    shutil.copy(held_out, folder / "annotations/val.json")
+    np.testing.assert_array_equal(labels_of(read_dataset(folder)), labels_of(read_dataset(held_out)))
+    shutil.copy(held_out, folder / "annotations/train.json")
+    with pytest.raises(YoloEdgeError, match="holds 2 COCO files"):
+        read_dataset(folder)
+
+
+def table(capsys, *arguments):
+    evaluate_command.main(list(map(str, arguments)))
+    return {line[:9].strip(): line[9:].split() for line in capsys.readouterr().out.splitlines()}
+
+
+def test_side_by_side_rows_are_the_datasets_classes(exported, folder, capsys):
+    first, second = exported("shapes"), folder / "other.onnx"
+    content, described = description.load(first)
+    description.save(second, content, described._replace(model=described.model._replace(names=NAMES[::-1])))
+    left, right, both = (table(capsys, *models, "--data", folder) for models in ([first], [second], [first, second]))
+    assert left["circle"] != right["circle"]
+    assert all(both[name] == left[name] + right[name][1:] for name in NAMES)
+    (folder / "valid/labels/classes.txt").unlink()
+    with pytest.raises(SystemExit, match="order their classes differently"):
+        table(capsys, first, second, "--data", folder)
+
+
+def test_a_mean_over_fewer_classes_says_so(exported, folder, capsys):
+    rows = table(capsys, exported("shapes"), exported("shapes-subset"), "--data", folder)
+    assert " ".join(rows["over"]) == "3 of 3 classes 2 of 3 classes"
+    assert rows["in common"] == rows["all"][2:] * 2
 
 
 def test_yaml_names_stay_text(folder):
@@ -183,13 +262,18 @@ def test_any_label_file_gives_boxes_in_the_picture_or_an_error(tmp_path_factory,
         ("valid/labels/a.1.txt", "0 .5 .5 .1 .1\n0 160 120 30 30", "a.1.txt, line 2: .*not in pixels"),
         ("valid/labels/a.1.txt", "circle .5 .5 .1 .1", "only numbers"),
         ("valid/labels/a.1.txt", "0 .5 .5 .1 .1 .93", "predictions"),
-        ("valid/labels/a.1.txt", "3 .5 .5 .1 .1", "count from 0"),
+        ("valid/labels/a.1.txt", "3 .5 .5 .1 .1", "from 0 to the last one named"),
         ("valid/images/a.1.png", "", "a.1.png is not a picture"),
         ("data.yaml", "val: valid/images\nnc: 2\nnames: [a, b, c]", "3 names"),
         ("data.yaml", "val: valid/images\nnames: [cat, dog, circle]", "'cat', which the model lacks"),
         ("data.yaml", "train: valid/images", "needs 'val:'"),
         ("data.yaml", "val: test/images", "test/images, which does not exist"),
         ("data.yaml", "val: [", "not valid YAML"),
+        ("data.yaml", 'val: "\\e[2J"', r"names \\x1b\[2J, which is not a path"),
+        ("obj.data", "train = train.txt", "needs a line such as 'valid ="),
+        ("obj.data", "classes = 2\nvalid = valid\nnames = valid/labels/classes.txt", "3 names"),
+        pytest.param("data.json", "[" * 200000, "nested too deeply", id="deep JSON"),
+        pytest.param("valid/labels/a.1.txt", " " * (17 << 20), "over 16 MB", id="large label file"),
         ("data.json", "[]", "not COCO JSON"),
     ],
 )
@@ -197,6 +281,12 @@ def test_bad_datasets_are_refused_with_the_cause(exported, folder, name, text, m
     (folder / name).write_text(text)
     with Detector(exported("shapes")) as detector, pytest.raises(YoloEdgeError, match=message):
         evaluate(detector, detector.model, read_dataset(folder if "/" in name else folder / name))
+
+
+def test_a_class_past_the_models_is_refused_without_names_too(folder):
+    (folder / "valid/labels/classes.txt").unlink()
+    with pytest.raises(YoloEdgeError, match="count from 0"):
+        match_classes(read_dataset(folder), NAMES[:2])
 
 
 def test_no_labels_is_an_error_rather_than_zero(folder):
@@ -255,7 +345,7 @@ def test_ap_is_that_of_pycocotools_on_ties_crowds_empty_boxes_and_over_a_hundred
         scores, class_ids = random.randint(1, 20, len(own)) / 20, random.randint(0, 3, len(own))
         truths.append(labels)
         results.append(Detections(np.hstack([own[:, :2], own[:, :2] + own[:, 2:]]), scores, class_ids, "abc", False))
-        wanted += [{"image_id": image, "category_id": c, "bbox": box, "iscrowd": crowd} for c, box, crowd in labels]
+        wanted += [{"image_id": image, "category_id": c, "bbox": [*box], "iscrowd": crowd} for c, box, crowd in labels]
         found += [
             {"image_id": image, "category_id": c, "bbox": box, "score": value}
             for box, value, c in zip(own.tolist(), scores.tolist(), class_ids.tolist())

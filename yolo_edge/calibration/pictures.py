@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.runtime.evaluation.dataset import Dataset
-from yolo_edge.runtime.evaluation.locate import YAML_SUFFIXES, list_pictures, read_yaml
+from yolo_edge.runtime.evaluation.locate import described_pictures, is_description, list_pictures
 from yolo_edge.runtime.evaluation.yolo_labels import label_file, read_yolo
 from yolo_edge.runtime.sources import PICTURE_SUFFIXES, VIDEO_SUFFIXES, files_below, read_picture, video_frames
 
@@ -78,8 +78,8 @@ def choose_pictures(path: Path, limit: int = DEFAULT_PICTURES) -> Pictures:
 
 
 def _files(path: Path) -> tuple[list[Path], list[str] | None]:
-    if path.suffix.lower() in YAML_SUFFIXES:
-        return read_yaml(path, ("train", "val", "valid"), missing_ok=True)
+    if is_description(path):
+        return described_pictures(path, ("train", "val", "valid"), missing_ok=True)
     if path.is_file() and path.suffix.lower() in PICTURE_SUFFIXES:
         return [path], None
     files = list_pictures(path, missing_ok=True)

@@ -1,13 +1,13 @@
 """Saved results from several machines as one table and one chart, beside published figures."""
 
+import collections
 import csv
-import json
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import read_text, replacing
-from yolo_edge.jetson.benchmark import FORMAT, WHOLE
+from yolo_edge.files import replacing
+from yolo_edge.jetson.saved_results import Scored, Timed, read_results
 
 _NOTE = (
     "Published rows are their authors' own figures, with AP on all of COCO val2017. Compare speeds only where the "
@@ -19,15 +19,16 @@ class Row(NamedTuple):
     model: str
     machine: str
     precision: str
-    fps: float
+    fps: Optional[float]
     timing: str
     ap: Optional[float]
     source: str
     watts: Optional[float] = None
+    marks: Tuple[str, ...] = ()  # each way in which its AP is not the plain one
 
 
 def published_rows() -> List[Row]:
-    lines = csv.reader(read_text(Path(__file__).with_name("published.csv")).splitlines()[1:])
+    lines = csv.reader(Path(__file__).with_name("published.csv").read_text(encoding="utf-8").splitlines()[1:])
     return [
         Row(model, machine, precision, float(fps), timing, float(ap) if ap else None, f"published: {source}")
         for model, machine, precision, fps, timing, ap, source in lines
@@ -36,45 +37,50 @@ def published_rows() -> List[Row]:
 
 def measured_rows(paths: Sequence[Path]) -> List[Row]:
     """From the JSON of yolo-bench and yolo-eval, which are paired by the checksum of what they ran."""
-    timed, accuracies = [], {}
-    for path in paths:
-        for number, line in enumerate(read_text(path).splitlines(), 1):
-            try:
-                if line.strip():
-                    record = json.loads(line)
-                    if record["format"] > FORMAT:
-                        raise YoloEdgeError(f"{path}, line {number}: this result needs a newer yolo-edge")
-                    if record["kind"] == "accuracy":
-                        accuracies[record["sha256"]] = float(record["ap"]), Path(record["data"]).name
-                    else:
-                        timed.append((_row(record), record["sha256"], record["export_sha256"]))
-            except (ValueError, LookupError, TypeError):
-                raise YoloEdgeError(
-                    f"{path}, line {number}: not a line of yolo-bench --json or yolo-eval --json"
-                ) from None
+    timed, scored = read_results(paths)
     if not timed:
         raise YoloEdgeError("these files hold no result of yolo-bench --json")
-    rows = []
-    for row, own, export in timed:
-        ap, data = accuracies.get(own) or accuracies.get(export) or (None, None)
-        note = "" if ap is None else f"; AP {'' if own in accuracies else 'of its ONNX export '}on {data}"
-        rows.append(row._replace(ap=ap, source=row.source + note))
+    lookalikes = collections.Counter((run.title, run.machine, run.precision) for run in timed)
+    rows: List[Row] = []
+    for run in timed:
+        repeated = lookalikes[run.title, run.machine, run.precision] > 1
+        source = f"measured; {run.origin}" if repeated else "measured"
+        row = Row(run.title, run.machine, run.precision, run.fps, run.timing, None, source, run.watts)
+        scores = _scores_of(run, scored)
+        if all(score.augmented for score in scores):
+            rows.append(row)
+        rows += [_with_score(row, score, score.sha256 == run.sha256) for score in scores]
     return rows
 
 
-def _row(record: Dict[str, Any]) -> Row:
-    hardware, timing = record["hardware"], WHOLE if WHOLE in record["latency_ms"] else "network"
-    machine = ", ".join(filter(None, [hardware["name"], hardware["power_mode"], record["backend"]]))
-    model = "{} {}x{}, batch {}".format(Path(record["model"]).name.split(".")[0], *record["size"], record["batch"])
-    fps = 1e3 * record["batch"] / record["latency_ms"][timing]["p50"]
-    return Row(model, machine, record["precision"], fps, timing, None, "measured", record["throughput"].get("watts"))
+def _scores_of(run: Timed, scored: Sequence[Scored]) -> List[Scored]:
+    """One for each dataset and way of measuring, the plain ones first."""
+    matching = [score for score in scored if score.sha256 in (run.sha256, run.export_sha256)]
+    # Exports that differ only in their descriptions share a checksum, so the name counts too. Then the latest wins.
+    ranked = sorted(matching, key=lambda score: (score.sha256 == run.sha256, score.name == run.name))
+    best: Dict[Any, Scored] = {(score.data, score.pictures, score.marks): score for score in ranked}
+    return sorted(best.values(), key=lambda score: (score.augmented, score.marks, score.data))
+
+
+def _with_score(row: Row, score: Scored, own: bool) -> Row:
+    data = "/".join(Path(score.data).parts[-2:]) or score.data
+    note = f"AP {'' if own else 'of its ONNX export '}on {data} (pictures: {score.pictures}, classes: {score.classes})"
+    row = row._replace(ap=score.ap, marks=score.marks, source=f"{row.source}; {note}")
+    # Augmentation runs the network three times, so the speed that was measured is not its speed.
+    return row._replace(fps=None, timing="", watts=None) if score.augmented else row
+
+
+def _marked(text: str, row: Row) -> str:
+    return f"{text} ({', '.join(row.marks)})" if row.marks else text
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
     lines = [["Model", "Machine", "Precision", "Frames a second", "Timing", "AP", "Watts", "Source"], ["---"] * 8]
     for row in rows:
         fps, ap, watts = ("" if value is None else f"{value:.1f}" for value in (row.fps, row.ap, row.watts))
-        lines.append([row.model, row.machine, row.precision.upper(), fps, row.timing, ap, watts, row.source])
+        lines.append(
+            [row.model, row.machine, row.precision.upper(), fps, row.timing, _marked(ap, row), watts, row.source]
+        )
     table = "\n".join(
         "| " + " | ".join(" ".join(cell.split()).replace("|", r"\|") for cell in line) + " |" for line in lines
     )
@@ -91,14 +97,14 @@ def draw_chart(rows: Sequence[Row], path: Path) -> None:
     axes = figure.subplots()
     series: Dict[str, List[Row]] = {}
     for row in rows:
-        if row.ap is not None:
+        if row.ap is not None and row.fps is not None:
             series.setdefault(f"{row.machine} ({row.source.partition(';')[0]})", []).append(row)
     for number, (label, members) in enumerate(series.items()):
         fill = "none" if members[0].source.startswith("published") else "full"
-        points = [row.fps for row in members], [row.ap or 0 for row in members]
+        points = [row.fps or 0 for row in members], [row.ap or 0 for row in members]
         axes.plot(*points, "osD^v"[number % 5], fillstyle=fill, label=label.replace("$", r"\$"))
         for row, point in zip(members, zip(*points)):
-            text = f"{row.model} {row.precision.upper()}"
+            text = _marked(f"{row.model} {row.precision.upper()}", row)
             axes.annotate(
                 text, point, (5, 4 - 12 * (number % 2)), textcoords="offset points", fontsize=7, parse_math=False
             )

@@ -25,6 +25,7 @@ class ClassAccuracy(NamedTuple):
     objects: int
     ap: float
     ap50: float
+    category: int  # the dataset's number for it
 
 
 class Accuracy(NamedTuple):
@@ -34,17 +35,30 @@ class Accuracy(NamedTuple):
     ap50: float
     pictures: int
     classes: List[ClassAccuracy]
+    labelled_classes: int  # that the dataset has objects of, scored or not
 
 
 def evaluate(detect: Callable[[np.ndarray], Detections], model: Model, dataset: Dataset) -> Accuracy:
-    return score(*collect(detect, model, dataset), model)
+    classes = match_classes(dataset, model.names)
+    accuracy = score(*_collect(detect, classes, dataset), model)
+    categories = {class_id: category for category, class_id in sorted(classes.items(), reverse=True)}
+    labelled = {label.category for sample in dataset.samples for label in sample.labels if not label.crowd}
+    return accuracy._replace(
+        classes=[own._replace(category=categories[own.class_id]) for own in accuracy.classes],
+        labelled_classes=accuracy.labelled_classes + len(labelled - classes.keys()),
+    )
 
 
 def collect(
     detect: Callable[[np.ndarray], Detections], model: Model, dataset: Dataset
 ) -> Tuple[List[List[Label]], List[Detections]]:
     """Each picture's labels and detections."""
-    classes = match_classes(dataset, model.names)
+    return _collect(detect, match_classes(dataset, model.names), dataset)
+
+
+def _collect(
+    detect: Callable[[np.ndarray], Detections], classes: Dict[int, int], dataset: Dataset
+) -> Tuple[List[List[Label]], List[Detections]]:
     truths, results = [], []
     quiet = None if log.isEnabledFor(logging.INFO) else True
     pictures = read_ahead(_labelled_pictures(dataset), 2)
@@ -98,10 +112,10 @@ def score(truths: Sequence[Sequence[Label]], results: Sequence[Detections], mode
     # A row for each class, and a column for each IoU threshold.
     precision = 100 * np.array([average_precision(verdicts[class_id], objects[class_id]) for class_id in class_ids])
     classes = [
-        ClassAccuracy(class_id, model.names[class_id], objects[class_id], float(own.mean()), float(own[0]))
+        ClassAccuracy(class_id, model.names[class_id], objects[class_id], float(own.mean()), float(own[0]), class_id)
         for class_id, own in zip(class_ids, precision)
     ]
-    return Accuracy(float(precision.mean()), float(precision[:, 0].mean()), len(truths), classes)
+    return Accuracy(float(precision.mean()), float(precision[:, 0].mean()), len(truths), classes, len(objects))
 
 
 def _corners(labels: Sequence[Label], crowd: bool) -> np.ndarray:
@@ -110,12 +124,23 @@ def _corners(labels: Sequence[Label], crowd: bool) -> np.ndarray:
 
 
 def as_table(accuracies: Sequence[Tuple[str, Accuracy]]) -> str:
-    """The models side by side, a class a row."""
-    by_class = [{own.class_id: own for own in accuracy.classes} for _, accuracy in accuracies]
+    """The models side by side. A row is a class of the dataset, whatever number each model has for it."""
+    by_category = [{own.category: own for own in accuracy.classes} for _, accuracy in accuracies]
     rows = [["", "", *(title for title, _ in accuracies)], ["class", "objects", *["AP   AP50"] * len(accuracies)]]
-    for class_id, known in sorted({key: own for table in by_class for key, own in table.items()}.items()):
-        cells = [f"{t[class_id].ap:5.1f}  {t[class_id].ap50:5.1f}" if class_id in t else "-" for t in by_class]
-        rows.append([known.name, str(known.objects), *cells])
-    rows.append(["all", "", *(f"{accuracy.ap:5.1f}  {accuracy.ap50:5.1f}" for _, accuracy in accuracies)])
+    known = {category: own for table in reversed(by_category) for category, own in table.items()}
+    for category in sorted(known):
+        cells = [_mean_cell([table[category]]) if category in table else "-" for table in by_category]
+        rows.append([known[category].name, str(known[category].objects), *cells])
+    shared = [category for category in known if all(category in table for table in by_category)]
+    if 0 < len(shared) < len(known):
+        rows.append(["in common", "", *(_mean_cell([table[key] for key in shared]) for table in by_category)])
+    rows.append(["all", "", *(_mean_cell(accuracy.classes) for _, accuracy in accuracies)])
+    counts = [(len(accuracy.classes), accuracy.labelled_classes) for _, accuracy in accuracies]
+    if any(scored < labelled for scored, labelled in counts):
+        rows.append(["over", "", *(f"{scored} of {labelled} classes" for scored, labelled in counts)])
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join("   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
+
+
+def _mean_cell(classes: Sequence[ClassAccuracy]) -> str:
+    return f"{np.mean([own.ap for own in classes]):5.1f}  {np.mean([own.ap50 for own in classes]):5.1f}"

@@ -1,21 +1,43 @@
 """COCO's JSON format."""
 
-import json
 import math
+import mmap
 from pathlib import Path, PureWindowsPath
 from typing import Any, Dict, List, Optional
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.runtime.evaluation.dataset import Dataset, Label, Sample
+from yolo_edge.runtime.sources import files_below
+from yolo_edge.text_files import parse_json, printable, read_text
+
+_MAX_MB = 1024  # all of COCO's train2017 takes under half of it
+
+
+def find_coco(folder: Path) -> Optional[Path]:
+    """The one such file in or below a folder."""
+    found = [file for file in files_below(folder) if file.suffix.lower() == ".json" and _has_categories(file)]
+    if len(found) > 1:
+        examples = printable(", ".join(map(str, found[:3])))
+        raise YoloEdgeError(f"{folder} holds {len(found)} COCO files, such as {examples}; give one of them as --data")
+    return found[0] if found else None
+
+
+def _has_categories(path: Path) -> bool:
+    """Without parsing it: the other files of a dataset can be as large."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(b'"categories"') >= 0
 
 
 def read_coco(path: Path, pictures: Optional[Path]) -> Dataset:
+    text = read_text(path, "COCO JSON", _MAX_MB)
     try:
-        return _parse(path, json.loads(path.read_bytes()), pictures)
+        return _parse(path, parse_json(text), pictures)
     except KeyError as error:
         raise YoloEdgeError(f"{path} is not COCO JSON: an entry lacks {error}") from None
-    except (ValueError, TypeError) as error:
-        raise YoloEdgeError(f"{path} is not COCO JSON: {error}") from None
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise YoloEdgeError(f"{path} is not COCO JSON: {printable(str(error)[:200])}") from None
 
 
 def _parse(path: Path, document: Dict[str, Any], pictures: Optional[Path]) -> Dataset:
@@ -41,7 +63,7 @@ def _parse(path: Path, document: Dict[str, Any], pictures: Optional[Path]) -> Da
         )
         for file, image in zip(files, document["images"])
     ]
-    return Dataset(path, samples, [str(category["name"]) for category in categories], normalized=False)
+    return Dataset(path, samples, [printable(str(category["name"])) for category in categories], normalized=False)
 
 
 def _key(identifier: Any) -> str:
@@ -56,6 +78,7 @@ def _find_pictures(path: Path, file_names: List[str], given: Optional[Path]) -> 
         here / "images",
         here / split,
         *(here.parent / name for name in (split, f"images/{split}", "images")),
+        here.parent,
     ]
     written = [PureWindowsPath(name) for name in file_names]  # which takes both kinds of slash
     layouts = [name.as_posix() for name in written], [name.name for name in written]
@@ -63,7 +86,8 @@ def _find_pictures(path: Path, file_names: List[str], given: Optional[Path]) -> 
     files = max(options, key=lambda paths: sum(picture.is_file() for picture in paths[:20]))
     missing = [picture for picture in files if not picture.is_file()]
     if missing:
+        example = printable(str(missing[0]))
         raise YoloEdgeError(
-            f"{len(missing)} of the {len(files)} pictures in {path} are missing, such as {missing[0]}; see --images"
+            f"{len(missing)} of the {len(files)} pictures in {path} are missing, such as {example}; see --images"
         )
     return files

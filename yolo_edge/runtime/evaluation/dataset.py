@@ -1,5 +1,6 @@
 """Labelled pictures, whatever format they came in."""
 
+import itertools
 import logging
 from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
@@ -55,6 +56,20 @@ def match_classes(dataset: Dataset, names: Sequence[str]) -> Dict[int, int]:
         return {category: by_name[category] for category in used & by_name.keys()}
     unknown = dataset.names[min(used - by_name.keys())]
     raise YoloEdgeError(f"{dataset.origin} has the class {unknown!r}, which the model lacks; see yolo-export --names")
+
+
+def require_one_numbering(dataset: Dataset, models_names: Sequence[Sequence[str]]) -> None:
+    """Labels that are only numbers cannot be right for two models that number a class differently."""
+    if dataset.names is not None:
+        return
+    for first, second in itertools.combinations([[_plain(name) for name in names] for names in models_names], 2):
+        shared = set(first) & set(second)
+        for name, other in itertools.zip_longest(first, second):
+            if name != other and shared & {name, other}:
+                raise YoloEdgeError(
+                    f"the models order their classes differently, and {dataset.origin} has no class names; "
+                    "list them in a classes.txt beside the labels"
+                )
 
 
 def _plain(name: str) -> str:

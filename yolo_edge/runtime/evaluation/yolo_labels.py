@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Counter, List, Optional, Sequence
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import read_text
 from yolo_edge.runtime.evaluation.dataset import Dataset, Label, Sample
+from yolo_edge.runtime.evaluation.label_names import find_names
+from yolo_edge.text_files import read_text
 
 log = logging.getLogger(__name__)
 
+_MAX_MB = 16
 _MARGIN = 0.1  # labelling tools let boxes run a little past the edge
 
 
@@ -29,10 +31,13 @@ def label_file(picture: Path) -> Optional[Path]:
 
 
 def read_yolo(origin: Path, pictures: Sequence[Path], names: Optional[List[str]]) -> Dataset:
+    """Without `names`, those of a file such as classes.txt are used."""
+    files = [label_file(picture) for picture in pictures]
+    if names is None:
+        names = find_names(origin, [(picture, file) for picture, file in zip(pictures, files) if file is not None])
     samples = []
     notes: Counter[str] = collections.Counter()
-    for picture in pictures:
-        file = label_file(picture)
+    for picture, file in zip(pictures, files):
         rows = [] if file is None else _read_labels(file, names)
         labels = [label for label in dict.fromkeys(rows) if min(label.box[2:]) > 0]
         notes["pictures with no label file, taken as empty"] += file is None
@@ -48,7 +53,7 @@ def read_yolo(origin: Path, pictures: Sequence[Path], names: Optional[List[str]]
 
 def _read_labels(path: Path, names: Optional[List[str]]) -> List[Label]:
     labels = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    for number, line in enumerate(read_text(path, "a label file", _MAX_MB).splitlines(), 1):
         try:
             if line.strip() and not line.lstrip().startswith("#"):
                 labels.append(_parse_row(line.split(), names))

@@ -1,0 +1,99 @@
+"""Reading the lines that yolo-bench and yolo-eval save."""
+
+from pathlib import Path
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.jetson.benchmark import FORMAT, WHOLE
+from yolo_edge.text_files import parse_json, printable, read_text
+
+EVALUATION_CONF = 0.001
+_MAX_MB = 256
+# 0.1 did not save its defaults. These are the ones that did not depend on the model.
+_OLD_DEFAULTS = {"conf": EVALUATION_CONF, "multi_label": True, "agnostic": False, "max_detections": 300}
+
+
+class Timed(NamedTuple):
+    origin: str  # the file and line
+    name: str
+    sha256: str
+    export_sha256: str
+    title: str
+    machine: str
+    precision: str
+    fps: float
+    timing: str
+    watts: Optional[float]
+
+
+class Scored(NamedTuple):
+    name: str
+    sha256: str
+    ap: float
+    data: str
+    pictures: int
+    classes: int
+    augmented: bool
+    marks: Tuple[str, ...]  # each way in which this is not the plain AP
+
+
+def read_results(paths: Sequence[Path]) -> Tuple[List[Timed], List[Scored]]:
+    timed, scored = [], []
+    for path in paths:
+        for number, line in enumerate(read_text(path, "saved results", _MAX_MB).splitlines(), 1):
+            origin = f"{path}, line {number}"
+            if not line.strip():
+                continue
+            try:
+                record = parse_json(line)
+                if record["format"] > FORMAT:
+                    raise YoloEdgeError(f"{origin}: this result needs a newer yolo-edge")
+                if record["kind"] == "accuracy":
+                    scored.append(_scored(record))
+                else:
+                    timed.append(_timed(record, origin))
+            except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+                raise YoloEdgeError(f"{origin}: not a line of yolo-bench --json or yolo-eval --json") from None
+    return timed, scored
+
+
+def _name(record: Dict[str, Any]) -> str:
+    """What an export and the engines built from it have in common."""
+    return Path(record["model"]).name.split(".")[0]
+
+
+def _timed(record: Dict[str, Any], origin: str) -> Timed:
+    hardware, timing = record["hardware"], WHOLE if WHOLE in record["latency_ms"] else "network"
+    watts = record["throughput"].get("watts")
+    return Timed(
+        origin=origin,
+        name=_name(record),
+        sha256=str(record["sha256"]),
+        export_sha256=str(record["export_sha256"]),
+        title=printable("{} {}x{}, batch {}".format(_name(record), *record["size"], record["batch"])),
+        machine=printable(", ".join(filter(None, [hardware["name"], hardware["power_mode"], record["backend"]]))),
+        precision=printable(record["precision"]),
+        fps=1e3 * record["batch"] / record["latency_ms"][timing]["p50"],
+        timing=timing,
+        watts=None if watts is None else float(watts),
+    )
+
+
+def _scored(record: Dict[str, Any]) -> Scored:
+    classes, settings = len(record["classes"]), record["settings"]
+    marks = ["augmented"] if record["augment"] else []
+    if classes < record.get("labelled_classes", classes):
+        marks.append(f"{classes} of {record['labelled_classes']} classes")
+    for key, usual in sorted(record.get("default_settings", _OLD_DEFAULTS).items()):
+        if settings[key] != usual:
+            marks.append(printable(f"{key} {settings[key]}"))
+    return Scored(
+        name=_name(record),
+        sha256=str(record["sha256"]),
+        ap=float(record["ap"]),
+        data=printable(record["data"]),
+        pictures=int(record["pictures"]),
+        classes=classes,
+        augmented=bool(record["augment"]),
+        marks=tuple(marks),
+    )
