@@ -123,6 +123,8 @@ def test_the_nms_rule_and_decode_travel_with_the_export(tmp_path):
         ({"batch": 1000}, "a batch of 1 to 256"),
         ({"classes": ["sqare"]}, "no class 'sqare'; .*square"),
         ({"classes": []}, "empty"),
+        ({"fp16": True}, "fp16 is not an option"),
+        ({"size": (192, 128), "camera": (640, 480)}, "give --size 192 with it"),
         ({"drop_levels": 2}, "has 2 levels"),
     ],
 )
@@ -151,6 +153,8 @@ def test_a_users_own_module(tmp_path):
     np.testing.assert_allclose(
         heads_of(export, images)[0], module.eval()(torch.from_numpy(images))[0].detach(), atol=1e-5
     )
+    with pytest.raises(YoloEdgeError, match="names is a list in the order"):
+        export_module(module, export, heads=heads, **{**options, "names": {0: "thing"}})
     with pytest.raises(YoloEdgeError, match=r"are \[\(12, 4, 8\)\], but their description gives \[\(12, 2, 4\)\]"):
         export_module(module, export, heads=[HeadSpec(16, heads[0].anchors)], **options)
 
@@ -195,6 +199,10 @@ def test_without_tensorrt_it_names_the_command_for_the_board(tmp_path, monkeypat
         ([WEIGHTS, "-o", "model.trt"], "ends in .onnx"),
         ([WEIGHTS, "-o", "shapes.onnx/model.onnx"], "cannot write in shapes.onnx"),
         ([WEIGHTS, "--conf", "0.5"], "only with --for"),
+        ([WEIGHTS, "--onnx-only", "--workspace", "512"], "--workspace applies to the engine"),
+        ([WEIGHTS, "--onnx-only", "--fp16"], "--fp16 applies to the engine"),
+        ([WEIGHTS, "--onnx-only", "--no-plugin"], "--no-plugin applies to the engine"),
+        (["shapes.onnx", "--int8", "--fp16"], "--fp16 does not go with --int8"),
         (["missing.pt"], "missing.pt does not exist"),
     ],
 )

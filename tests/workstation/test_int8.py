@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from tests.support import (
+    ROOT,
     SAMPLE,
     assert_same_objects,
     command,
@@ -36,8 +37,10 @@ from yolo_edge.export import export_file
 from yolo_edge.export.passes import editing
 from yolo_edge.runtime import description
 from yolo_edge.runtime.builder import build_engine
+from yolo_edge.runtime.frames import as_frame
 from yolo_edge.runtime.half_precision import to_half
 from yolo_edge.runtime.onnx_file import without_decode
+from yolo_edge.runtime.preprocess import Preprocessor
 
 WEIGHTS = SAMPLE / "shapes.weights"
 
@@ -73,6 +76,52 @@ def test_it_finds_what_fp32_finds(int8, exported):
 def test_the_same_pictures_give_the_same_file_and_others_another(int8, scenes, tmp_path):
     assert export_int8(WEIGHTS, tmp_path / "a.onnx", scenes, batch=2).read_bytes() == int8.read_bytes()
     assert export_int8(WEIGHTS, tmp_path / "a.onnx", scenes, batch=2, pictures=40).read_bytes() != int8.read_bytes()
+
+
+def test_an_export_calibrates_as_its_weights_do(int8, scenes, tmp_path):
+    export = export_file(WEIGHTS, tmp_path / "fp32.onnx", batch=2)
+    assert export_int8(export, tmp_path / "int8.onnx", scenes).read_bytes() == int8.read_bytes()
+
+
+def test_the_merged_convolutions_of_0_1_are_parted_and_calibrate(scenes, tmp_path):
+    stored, out = ROOT / "tests/stored/format-1/siblings.onnx", tmp_path / "int8.onnx"
+    description.save(out, *pipeline._quantized(stored, Selection(sorted(scenes.iterdir())[:8])))
+    assert "Split" not in {node.op_type for node in onnx.load(out).graph.node}
+    images = Preprocessor(model_of(out))([as_frame(scene(100)[0])])
+    (expected,), (head,) = heads_of(stored, images), heads_of(out, images)
+    assert np.abs(head - expected).mean() < 0.02 * expected.std()
+    with Detector(stored) as before, Detector(out) as after:
+        assert after(scene(100)[0]).scores[0] == pytest.approx(before(scene(100)[0]).scores[0], abs=0.005)
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"size": (64, 64)}, "size applies to the trained model"),
+        ({"names": "other.names"}, "names applies to the trained model"),
+        ({"budget": Budget(max_ap_loss=2)}, "needs YOLO labels"),
+    ],
+)
+def test_options_that_would_be_ignored_are_refused(exported, scenes, tmp_path, options, message):
+    with pytest.raises(YoloEdgeError, match=message):
+        export_int8(exported("shapes"), tmp_path / "model.onnx", scenes, **options)
+
+
+def test_the_commands_threads_sleep_rather_than_spin(tmp_path):
+    environment = {key: value for key, value in os.environ.items() if key != "OMP_WAIT_POLICY"}
+    result = command("export", WEIGHTS, "--onnx-only", cwd=tmp_path, env={**environment, "OMP_DISPLAY_ENV": "verbose"})
+    assert "GOMP_SPINCOUNT = '0'" in result.stderr
+
+
+def test_weights_are_rounded_on_one_thread_and_the_callers_count_comes_back(exported, scenes, monkeypatch):
+    counts, round_weights, before = set(), quantizer.round_weights, torch.get_num_threads()
+    monkeypatch.setattr(quantizer, "round_weights", lambda *a: counts.add(torch.get_num_threads()) or round_weights(*a))
+    torch.set_num_threads(2)
+    try:
+        pipeline._quantized(exported("shapes"), Selection(sorted(scenes.iterdir())[:1]))
+        assert (counts, torch.get_num_threads()) == ({1}, 2)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_every_chain_can_stay_in_int8(scenes, tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from yolo_edge.runtime.evaluation.accuracy import evaluate
 
 log = logging.getLogger(__name__)
 
+DEFAULT_AP_LOSS = 2
 MIN_OBJECTS = 8  # one for each held-out picture of the smallest set
 _MARGIN = 0.05  # any rounding at all moves objects this close to the threshold across it
 _SAME_OBJECT_IOU = 0.5
@@ -23,10 +24,10 @@ _SAME_OBJECT_IOU = 0.5
 class Budget(NamedTuple):
     conf: float = 0.25  # the threshold that will be deployed
     min_agreement: float = 90  # percent, of recall and of precision against FP32 at that threshold
-    max_ap_loss: float = 2  # points, where the pictures have labels
+    max_ap_loss: float | None = None  # points; by default DEFAULT_AP_LOSS, where the pictures have labels
 
     def validate(self) -> None:
-        if not (0 < self.conf < 1 - _MARGIN and 0 <= self.min_agreement <= 100 and self.max_ap_loss >= 0):
+        if not (0 < self.conf < 1 - _MARGIN and 0 <= self.min_agreement <= 100 and (self.max_ap_loss or 0) >= 0):
             raise YoloEdgeError(f"INT8 needs a conf from 0 to 0.95, an agreement in percent and an AP loss, not {self}")
 
 
@@ -55,8 +56,9 @@ def judge(original: Path, quantized: Path, pictures: Pictures, budget: Budget) -
             with Detector(path, conf=0.001, iou=before.model.nms.evaluation_iou, multi_label=True) as detector:
                 aps.append(evaluate(detector, detector.model, pictures.labels).ap)
         log.info("gate     against the labels: AP %.1f in FP32, %.1f in INT8", *aps)
-        if aps[0] - aps[1] > budget.max_ap_loss:
-            failures.append(f"it loses {aps[0] - aps[1]:.1f} AP, over --max-ap-loss {budget.max_ap_loss:g}")
+        allowed = DEFAULT_AP_LOSS if budget.max_ap_loss is None else budget.max_ap_loss
+        if aps[0] - aps[1] > allowed:
+            failures.append(f"it loses {aps[0] - aps[1]:.1f} AP, over --max-ap-loss {allowed:g}")
     if failures:
         raise YoloEdgeError(
             f"the INT8 gate failed: {'; '.join(failures)}; calibrate on more pictures of the real scene, "

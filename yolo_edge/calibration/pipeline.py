@@ -11,6 +11,7 @@ import onnx_ir as ir
 from yolo_edge.calibration.gate import Budget, judge
 from yolo_edge.calibration.pictures import DEFAULT_PICTURES, Selection, choose_pictures
 from yolo_edge.calibration.quantizer import quantize
+from yolo_edge.calibration.siblings import part_siblings
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export import export_file, passes
 from yolo_edge.export.decode import add_decode
@@ -38,13 +39,18 @@ def export_int8(
     """`model` and `options` are those of export_file, or `model` is an FP32 export. No scale is ever cached."""
     out = Path(out)
     budget.validate()
+    exported = Path(model).suffix.lower() in (".onnx", ".trt")
+    if exported:
+        _check_export(Path(model), options)
     require_writable(out)
     if out.resolve() == Path(model).resolve():
         raise YoloEdgeError(f"the INT8 export would replace {model} itself; name another output with -o")
     chosen = choose_pictures(Path(calibration), pictures)
+    if budget.max_ap_loss is not None and chosen.labels is None:
+        raise YoloEdgeError(f"--max-ap-loss needs YOLO labels, which {calibration} lacks; add them, or leave it out")
     with tempfile.TemporaryDirectory() as scratch:
         original, draft = Path(model), Path(scratch) / "int8.onnx"
-        if original.suffix.lower() != ".onnx":
+        if not exported:
             original = export_file(model, Path(scratch) / "fp32.onnx", **options)
         content, described = _quantized(original, chosen.calibration)
         description.save(draft, content, described)
@@ -54,12 +60,24 @@ def export_int8(
     return out
 
 
+def _check_export(path: Path, options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if value is not None and name not in ("nms", "beta"):
+            raise YoloEdgeError(f"{name} applies to the trained model, not to an export of it such as {path}")
+    described = description.load(path)[1]
+    if described.engine is not None:
+        raise YoloEdgeError(f"{path} is an engine; calibrate its export, {path.with_suffix('.onnx')}")
+    with_nms(described.model, options.get("nms"), options.get("beta"))  # a wrong rule fails before the work
+
+
 def _quantized(original: Path, pictures: Selection) -> tuple[bytes, Description]:
     content, (model, *_) = description.load(original)
     if model.int8:
         raise YoloEdgeError(f"{original} is INT8 already; leave out --calib to build its engine")
     network = ir.from_proto(onnx.load_from_string(without_decode(content, model).SerializeToString()))
     del content
+    part_siblings(network.graph)
+    passes.tidy(network)
     coverage = quantize(network.graph, model, pictures)
     log.info("INT8     %.1f%% of the multiply-accumulates, from %d pictures", 100 * coverage.share, len(pictures))
     log.info("FP16     convolutions, by number and shape: %s", ", ".join(coverage.left_out) or "none")

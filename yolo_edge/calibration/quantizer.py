@@ -1,10 +1,12 @@
 """From an FP32 graph and pictures to a Q/DQ graph."""
 
+import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import onnx_ir as ir
+import torch
 from tqdm import tqdm
 
 from yolo_edge.calibration.pictures import Selection
@@ -37,7 +39,8 @@ def quantize(graph: ir.Graph, model: Model, pictures: Selection) -> Coverage:
         statistics.see(preprocess([as_frame(picture)]))
 
     scales = {group: activation_scale(statistics.histogram(group)) for group in groups}
-    weights = {conv: round_weights(conv, seen) for conv, seen in statistics.convs.items()}
+    with _one_thread():
+        weights = {conv: round_weights(conv, seen) for conv, seen in statistics.convs.items()}
     errors = {group: scales[group][1] + sum(weights[conv].error for conv in group.convs) for group in groups}
     work = {group: sum(statistics.convs[conv].multiply_accumulates for conv in group.convs) for group in groups}
     spared = _most_sensitive(errors, work)
@@ -51,6 +54,17 @@ def quantize(graph: ir.Graph, model: Model, pictures: Selection) -> Coverage:
         if group not in spared:
             quantize_group(graph, group, scales[group][0], weights)
     return Coverage(1 - sum(work[group] for group in spared) / max(sum(work.values()), 1), left_out)
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """Rounding takes thousands of tiny steps. On a busy machine, each would wait until every thread had a core."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _most_sensitive(errors: Mapping[Group, float], work: Mapping[Group, int]) -> list[Group]:

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import re
 import shlex
 import sys
@@ -44,7 +45,7 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add("--batch", type=common.positive, metavar="N", help="the largest batch (default: 1, or 8 with --for)")
     add("--classes", type=_classes, metavar="A,B", help="keep only these, by name or number")
     add("--drop-levels", type=common.positive, metavar="N", help="remove the N heads of largest stride")
-    add("--decode", choices=DECODES, help="how box sizes are decoded, if not as the file implies")
+    add("--decode", choices=DECODES, help="how box sizes are decoded; most state dicts need it")
     common.add_nms_rule(parser)
 
     add = parser.add_argument_group("the engine").add_argument
@@ -58,7 +59,7 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add("--iou", type=float, metavar="T", help="with --for: the NMS threshold (default: 0.45)")
 
     add = parser.add_argument_group("INT8 calibration").add_argument
-    add("--calib", type=Path, metavar="PATH", help="a folder, a list file, a dataset yaml or a video")
+    add("--calib", type=Path, metavar="PATH", help="a folder, a list file, a dataset yaml, obj.data or a video")
     add("--pictures", type=common.positive, metavar="N", help="use at most this many (default: 256)")
     add("--min-agreement", type=float, metavar="P", help="percent of recall and precision against FP32 (default: 90)")
     add("--max-ap-loss", type=float, metavar="AP", help="where the pictures have labels (default: 2)")
@@ -74,6 +75,8 @@ def _refuse_idle_options(args: argparse.Namespace, exported: bool) -> None:
         (exported, _MODEL_OPTIONS, "applies to the trained model, not to an export of it"),
         (exported and not args.calib, ["onnx_only"], "leaves nothing to do for an export"),
         (args.host, ["no_plugin", "onnx_only", "workspace"], "does not go with --for"),
+        (args.onnx_only, ["fp16", "no_plugin", "workspace"], "applies to the engine, and --onnx-only builds none"),
+        (args.int8, ["fp16"], "does not go with --int8, which uses FP16 for the rest already"),
         (not args.host, ["iou"], "is built in only with --for; give it to yolo-detect or Detector"),
         (not (args.host or args.calib), ["conf"], "applies only with --for or --calib; give it to yolo-detect"),
         (not args.calib, ["pictures", "min_agreement", "max_ap_loss"], "needs --calib"),
@@ -95,20 +98,22 @@ def _export(args: argparse.Namespace) -> None:
     if exported and not args.calib:
         common.say(_build(args, Path(args.model), args.out))
         return
-    export = _write_onnx(args)
+    export = _write_onnx(args, exported)
     if args.onnx_only:
         return
     if installed_libraries():
         common.say(_build(args, export, None))
         return
     flags = [f"--{args.precision}"] * (args.precision != "fp32") + ["--no-plugin"] * args.no_plugin
+    if args.workspace:
+        flags += ["--workspace", str(args.workspace)]
     if args.host:
         flags += ["--for", args.host, *(f"--{name}={value}" for name, value in _given(args, "conf", "iou").items())]
     log.info("TensorRT is not installed here. Copy %s and %s to the board, and run:", export, description_path(export))
     log.info("    %s", " ".join(["yolo-export", shlex.quote(export.name), *flags]))
 
 
-def _write_onnx(args: argparse.Namespace) -> Path:
+def _write_onnx(args: argparse.Namespace, exported: bool) -> Path:
     name = re.sub(r"\.(pt|pth|weights|backup|onnx)$", "", Path(args.model).name, flags=re.IGNORECASE) + ".onnx"
     out = Path(name) if args.out is None else args.out / name if args.out.is_dir() else args.out
     if out.suffix != ".onnx":
@@ -118,8 +123,10 @@ def _write_onnx(args: argparse.Namespace) -> Path:
     if tuple(sys.version_info) < (3, 10):
         raise YoloEdgeError("this step needs Python 3.10 and torch, from the [export] extra; use a workstation")
 
+    # Idle OpenMP threads spin, and on a busy machine keep the core from the one they wait for. Read as torch loads.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     options = _given(args, *_MODEL_OPTIONS, "nms", "beta", "pictures")
-    if args.host:
+    if args.host and not exported:
         options.setdefault("batch", _SERVER_BATCH)
     if args.calib:
         from yolo_edge.calibration import Budget, export_int8
