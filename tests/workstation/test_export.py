@@ -32,7 +32,7 @@ def test_the_graph_has_no_batch_norm_and_a_fusable_mish(exported):
     makers = {node.output[0]: node for node in nodes}
     assert "BatchNormalization" not in {node.op_type for node in nodes}
     products = [node for node in nodes if node.op_type == "Mul" and not node.name.startswith("decode/")]
-    assert len(products) == 13
+    assert len(products) == (SAMPLE / "shapes.cfg").read_text().count("mish")
     for product in products:
         source, tanh = (makers[name] for name in product.input)
         softplus = makers[tanh.input[0]]

@@ -260,13 +260,13 @@ def test_the_builder_takes_it_on_every_version(emulator, use_tensorrt, int8, tmp
 
 
 def test_the_typed_graph_is_valid_onnx(int8):
-    onnx.checker.check_model(to_half(network_of(int8)), full_check=True)
+    onnx.checker.check_model(to_half(network_of(int8), half_input=True), full_check=True)
 
 
-@pytest.mark.parametrize("capability", [(5, 3), (6, 2)])
+@pytest.mark.parametrize("capability", ["jetson 53", "jetson 62"])
 def test_nano_and_tx2_are_told_to_use_fp16(emulator, use_tensorrt, int8, tmp_path, capability):
     use_tensorrt("8.2.1")
-    emulator.capability = capability
+    emulator.become(capability)
     with pytest.raises(YoloEdgeError, match=r"has no INT8.*yolo-export MODEL\.onnx --fp16"):
         build_engine(int8, tmp_path / "model.trt", precision="int8")
 
