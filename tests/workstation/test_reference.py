@@ -27,7 +27,8 @@ def export(request, tmp_path_factory):
     if "recipe" in case:
         runpy.run_path(str(data("tools/make_weights.py")))["write"](path.parent / case["recipe"], source)
     cfg = path.parent / case["cfg"] if "cfg" in case else None
-    yield export_file(source, folder / f"{request.param}.onnx", cfg=cfg, size=tuple(map(int, case["size"].split("x"))))
+    size = tuple(map(int, case["size"].split("x")))
+    yield export_file(source, folder / f"{request.param}.onnx", cfg=cfg, size=size, decode=case.get("decode"))
     for large in folder.iterdir():
         large.unlink()
 
