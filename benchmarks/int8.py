@@ -39,7 +39,7 @@ def detections(path: Path, data: str, half: bool = False) -> Tuple[Model, list, 
     """With `half`, by the graph that a strongly typed TensorRT is given."""
     content, (model, *_) = description.load(path)
     graph = without_decode(content, model).SerializeToString()
-    session, preprocess = open_session(to_half(graph) if half else graph), Preprocessor(model)
+    session, preprocess = open_session(to_half(graph, half_input=False) if half else graph), Preprocessor(model)
     postprocess = Postprocessor(model)
     settings = model.default_settings()._replace(conf=0.001, iou=model.nms.evaluation_iou, multi_label=True)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import json
 import os
 import shutil
 import tempfile
@@ -85,14 +84,3 @@ def _publish(draft: Path, path: Path) -> None:
         shutil.copymode(str(path), str(draft))
     sync(draft)
     draft.replace(os.path.realpath(str(path)))
-
-
-def read_text(path: Path, errors: str = "strict") -> str:
-    """A text file in UTF-8, or in the UTF-16 that Windows shells write."""
-    require_file(path)
-    content = path.read_bytes()
-    try:
-        return content.decode(json.detect_encoding(content), errors)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise YoloEdgeError(f"{path}, line {line}: this is not UTF-8; save the file as UTF-8") from None

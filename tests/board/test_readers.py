@@ -29,7 +29,7 @@ TABLE = {
     "raw.h264": ((320, 240), H264, 0),
     "sound.ts": ((320, 240), "-f lavfi -i sine=d=1 " + H264, 0),
     "tagged-709.mp4": ((320, 240), f"{H264} {AS_709} -color_range tv {TAGS_709}", 0),
-    "full-range.mp4": ((1280, 720), f"{H264} {AS_709}:out_range=pc -color_range pc {TAGS_709}", 0),
+    "full-range.ts": ((1280, 720), f"{H264} {AS_709}:out_range=pc -color_range pc {TAGS_709}", 0),
     "untagged-hd.mp4": ((1280, 720), f"{H264} {AS_709}", 0),
     "odd.avi": ((321, 241), "-c:v rawvideo -pix_fmt bgr24", 0),
     "jpeg.avi": ((320, 240), "-c:v mjpeg -q:v 2", 0),

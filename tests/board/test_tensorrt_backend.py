@@ -309,3 +309,32 @@ def test_no_nvcc_is_reported_before_the_build(emulator, use_tensorrt, engine, mo
     with pytest.raises(YoloEdgeError, match=r"nvcc was not found.*CUDA_HOME"):
         engine()
     assert not double.configs
+
+
+@pytest.mark.parametrize(
+    "name, flags", [("model.trt", "--fp16 --no-plugin"), ("model.fp16.trt", "--fp16 --no-plugin -o ")]
+)
+def test_an_engine_does_not_run_beside_another_export(emulator, use_tensorrt, exported, tmp_path, name, flags):
+    use_tensorrt("8.2.1")
+    export = tmp_path / "model.onnx"
+    description.save(export, *description.load(exported("shapes")))
+    path = build_engine(export, tmp_path / name, precision="fp16", plugin=False)
+    Detector(path).close()
+    description.save(export, *description.load(exported("shapes-batch")))
+    with pytest.raises(YoloEdgeError, match=f"not built from the model.onnx.*yolo-export {export} {flags}"):
+        Detector(path)
+    with pytest.raises(YoloEdgeError, match="would pass for the engine of"):
+        build_engine(exported("shapes"), path)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "best.weights", "theirs.trt", "overwritten.trt", "notes.trt"])
+def test_an_engine_replaces_only_an_engine_of_ours(emulator, use_tensorrt, exported, tmp_path, name):
+    use_tensorrt("8.2.1")
+    description.save(tmp_path / "model.onnx", *description.load(exported("shapes")))
+    build_engine(tmp_path / "model.onnx", tmp_path / "overwritten.trt")
+    for other in ("best.weights", "theirs.trt", "overwritten.trt", "notes.trt.json"):
+        (tmp_path / other).write_text("irreplaceable")
+    before = contents(tmp_path)
+    with pytest.raises(YoloEdgeError, match="would replace"):
+        build_engine(tmp_path / "model.onnx", tmp_path / name)
+    assert contents(tmp_path) == before

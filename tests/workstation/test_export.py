@@ -194,7 +194,7 @@ def test_without_tensorrt_it_names_the_command_for_the_board(tmp_path, monkeypat
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        ([WEIGHTS], "shapes.onnx exists and comes from another tool"),
+        ([WEIGHTS], "shapes.onnx, which is not an export of yolo-edge"),
         (["shapes.onnx", "--size", "320"], "--size applies to the trained model"),
         ([WEIGHTS, "-o", "model.trt"], "ends in .onnx"),
         ([WEIGHTS, "-o", "shapes.onnx/model.onnx"], "cannot write in shapes.onnx"),

@@ -34,7 +34,9 @@ class Selection:
         yield from map(read_picture, self.files)
         if self.video is not None:
             wanted = set(self.frames)
-            yield from (picture for _, picture, _ in video_frames(self.video, wanted.__contains__))
+            for number, frame in enumerate(video_frames(self.video, "ffmpeg", wanted=wanted.__contains__)):
+                if frame is not None and number in wanted:
+                    yield frame.picture
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,7 @@ def choose_pictures(path: Path, limit: int = DEFAULT_PICTURES) -> Pictures:
     if not path.exists():
         raise YoloEdgeError(f"{path} does not exist; give a folder, a list file, a dataset yaml or a video")
     if path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES:
-        count = 0
-
-        def tally(_: int) -> bool:  # a container's own count is only an estimate
-            nonlocal count
-            count += 1
-            return False
-
-        list(video_frames(path, tally))
+        count = sum(1 for _ in video_frames(path, "ffmpeg", wanted=lambda _: False))  # a header only estimates it
         calibration, held_out = _divide(path, [stratum[0] for stratum in _strata(count, limit)])
         return Pictures(Selection(video=path, frames=calibration), Selection(video=path, frames=held_out), None)
 

@@ -16,7 +16,8 @@ from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export import export_file, passes
 from yolo_edge.export.decode import add_decode
 from yolo_edge.export.original import check_input, expected_result
-from yolo_edge.files import PathLike, require_writable
+from yolo_edge.files import PathLike
+from yolo_edge.outputs import Inputs
 from yolo_edge.runtime import description
 from yolo_edge.runtime.description import Description
 from yolo_edge.runtime.detector import with_nms
@@ -42,9 +43,7 @@ def export_int8(
     exported = Path(model).suffix.lower() in (".onnx", ".trt")
     if exported:
         _check_export(Path(model), options)
-    require_writable(out)
-    if out.resolve() == Path(model).resolve():
-        raise YoloEdgeError(f"the INT8 export would replace {model} itself; name another output with -o")
+    description.require_target(out, for_engine=False, inputs=Inputs([Path(model)]))
     chosen = choose_pictures(Path(calibration), pictures)
     if budget.max_ap_loss is not None and chosen.labels is None:
         raise YoloEdgeError(f"--max-ap-loss needs YOLO labels, which {calibration} lacks; add them, or leave it out")

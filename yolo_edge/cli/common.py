@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import logging
 import os
-import re
 import signal
 import sys
 from typing import Any, Callable, Dict, Optional, Sequence
@@ -14,6 +13,7 @@ from yolo_edge.cli.signals import stopping_in_order
 from yolo_edge.errors import YoloEdgeError, packages_explained
 from yolo_edge.runtime.model import NMS_KINDS
 from yolo_edge.runtime.streams.addresses import may_hold_secret
+from yolo_edge.text_files import printable
 
 _RESTART = "import sys; sys.path[:] = {path}; from {module} import main; main()"
 
@@ -68,7 +68,7 @@ def detector_options(args: argparse.Namespace) -> Dict[str, Any]:
 
 def _printable(text: str) -> str:
     """File names, too, can hold the control characters that command a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match.group())[1:-1], text)
+    return "\n".join(map(printable, text.split("\n")))
 
 
 class _PrintableFormatter(logging.Formatter):

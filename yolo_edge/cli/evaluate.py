@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Optional, Sequence
 
 from yolo_edge import Detector
-from yolo_edge.cli import common
+from yolo_edge.cli import common, json_lines
 from yolo_edge.jetson.benchmark import FORMAT
 from yolo_edge.jetson.saved_results import EVALUATION_CONF
+from yolo_edge.outputs import Inputs
 from yolo_edge.plugins.structs import MAX_DETECTIONS
 from yolo_edge.runtime import description
 from yolo_edge.runtime.detector import checked
@@ -37,8 +38,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     models = [description.load(path)[1].model for path in args.models]
     dataset, accuracies = read_dataset(args.data, args.images), []
     require_one_numbering(dataset, [model.names for model in models])
-    inputs = [args.data, *args.models, *map(description.description_path, args.models)]
-    with common.json_lines(args.json, inputs) as write_json:
+    with json_lines.appending(args.json, json_lines.RESULTS, Inputs([args.data, *args.models])) as write_json:
         for path, model in zip(args.models, models):
             limits = {
                 "iou": model.nms.evaluation_iou if args.iou is None else args.iou,

@@ -12,7 +12,8 @@ from typing import Any, Dict, Optional, Sequence, Tuple
 from yolo_edge.cli import common
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.plugins.structs import DECODES
-from yolo_edge.runtime.description import description_path
+from yolo_edge.runtime.description import description_path, require_target
+from yolo_edge.runtime.tensorrt_api import installed_libraries
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +91,6 @@ def _refuse_idle_options(args: argparse.Namespace, exported: bool) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    from yolo_edge.runtime.tensorrt_api import installed_libraries
-
     exported = Path(args.model).suffix.lower() in (".onnx", ".trt")
     _refuse_idle_options(args, exported)
     args.precision = "int8" if args.int8 else "fp16" if args.fp16 else "fp32"
@@ -118,10 +117,10 @@ def _write_onnx(args: argparse.Namespace, exported: bool) -> Path:
     out = Path(name) if args.out is None else args.out / name if args.out.is_dir() else args.out
     if out.suffix != ".onnx":
         raise YoloEdgeError(f"-o names the export, which ends in .onnx, not {out}; the engine goes beside it")
-    if args.out is None and out.exists() and not description_path(out).exists():
-        raise YoloEdgeError(f"{out} exists and comes from another tool; name the output with -o")
     if tuple(sys.version_info) < (3, 10):
         raise YoloEdgeError("this step needs Python 3.10 and torch, from the [export] extra; use a workstation")
+    if installed_libraries() and not (args.onnx_only or args.host):
+        require_target(out.with_suffix(".trt"), for_engine=True)
 
     # Idle OpenMP threads spin, and on a busy machine keep the core from the one they wait for. Read as torch loads.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -23,7 +23,8 @@ from yolo_edge.export.passes.classes import keep_channels, kept_channels
 from yolo_edge.export.readers import read_model
 from yolo_edge.export.summary import measure, summarize
 from yolo_edge.export.tracing import trace
-from yolo_edge.files import PathLike, require_writable
+from yolo_edge.files import PathLike
+from yolo_edge.outputs import Inputs
 from yolo_edge.runtime import description
 from yolo_edge.runtime.model import Model, Nms
 
@@ -37,11 +38,9 @@ def export_file(
 ) -> Path:
     """Export Darknet weights, a checkpoint, or an official release by name. `options` are those of yolo-export."""
     chosen, path = parse_options(options), Path(model)
-    require_writable(Path(out))
+    description.require_target(Path(out), for_engine=False, inputs=Inputs([path]))
     if str(model) in RELEASES and not path.is_file():
         path = download_release(str(model))
-    if Path(out).resolve() == path.resolve():
-        raise YoloEdgeError(f"the export would replace {path} itself; choose another output path")
     network = read_model(path, Path(cfg) if cfg else None, Path(names) if names else None, chosen.decode)
     return _export(network, Path(out), chosen, every_weight=True)
 
@@ -65,7 +64,7 @@ def export_module(
     chosen = parse_options(options)
     if isinstance(names, str | Mapping | Set):
         raise YoloEdgeError(f"names is a list in the order of the classes, not a {type(names).__name__}")
-    require_writable(Path(out))
+    description.require_target(Path(out), for_engine=False)
     step = math.lcm(*(stride for head in heads for stride in head.strides))
     own = copy.deepcopy(module).cpu().float()
     network = Network(type(module).__name__, own, heads, len(names), names, channels, size, step, resize, rule)

@@ -8,11 +8,15 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import replacing
 from yolo_edge.jetson.saved_results import Scored, Timed, read_results
+from yolo_edge.outputs import marked, require_replaceable
 
 _NOTE = (
     "Published rows are their authors' own figures, with AP on all of COCO val2017. Compare speeds only where the "
     "timing is the same, and AP only on the same data."
 )
+
+_CHART_MARK = "drawn by yolo-edge"
+_WITH_METADATA = (".png", ".svg", ".svgz", ".pdf", ".ps", ".eps")
 
 
 class Row(NamedTuple):
@@ -94,6 +98,7 @@ def draw_chart(rows: Sequence[Row], path: Path) -> None:
     figure = Figure(figsize=(12, 7), layout="constrained")
     if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise YoloEdgeError(f"cannot draw a chart as {path}; use .png, .svg or .pdf")
+    require_replaceable(path, marked("an earlier chart", _CHART_MARK.encode()))
     axes = figure.subplots()
     series: Dict[str, List[Row]] = {}
     for row in rows:
@@ -115,4 +120,8 @@ def draw_chart(rows: Sequence[Row], path: Path) -> None:
     axes.grid(alpha=0.3, which="both")
     figure.legend(loc="outside lower center", ncols=2, fontsize=8)
     with replacing(path) as draft:
-        figure.savefig(draft)
+        if path.suffix.lower() in _WITH_METADATA:
+            figure.savefig(draft, metadata={"Creator": _CHART_MARK})
+        else:
+            figure.savefig(draft)
+            draft.write_bytes(draft.read_bytes() + f"\n% {_CHART_MARK}\n".encode())  # past where decoders stop

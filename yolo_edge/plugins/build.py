@@ -12,12 +12,21 @@ from typing import List, Optional, Sequence
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import cache_folder, replacing
+from yolo_edge.outputs import Kind, require_replaceable
 
 log = logging.getLogger(__name__)
 
 SOURCES = Path(__file__).parent / "csrc"
 # Without fused multiply-add, NMS decides exactly as its NumPy counterpart does.
 FLAGS = ("-std=c++14", "-O3", "--fmad=false", "-shared", "-Xcompiler", "-fPIC,-fvisibility=hidden,-Wall,-Wextra")
+
+
+def _is_library(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF" and b"yolo_edge_source_digest" in file.read()
+
+
+_LIBRARY = Kind("yolo-edge's CUDA library", _is_library)
 
 
 def source_digest() -> str:
@@ -53,6 +62,7 @@ def find_headers(tensorrt_major: Optional[int] = None) -> Path:
 
 def compile_library(out: Path, architectures: Sequence[str], headers: Optional[Path], flags: Sequence[str] = ()) -> str:
     """Build the launchers, and the plugin too if `headers` are given. Returns the compiler's messages."""
+    require_replaceable(out, _LIBRARY)
     command: List[str] = [find_nvcc(), *FLAGS, *flags, f"-DYOLO_EDGE_SOURCE_DIGEST=v{source_digest()}"]
     for architecture in architectures:
         command += ["-gencode", f"arch=compute_{architecture},code=sm_{architecture}"]

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple, Optional, Tuple
 
 from yolo_edge.errors import KilledError, NoGpuError, NoInt8Error, NoTacticError, YoloEdgeError
-from yolo_edge.files import PathLike, require_writable
+from yolo_edge.files import PathLike
+from yolo_edge.outputs import Inputs
 from yolo_edge.plugins.library import load_library
 from yolo_edge.runtime import description
 from yolo_edge.runtime.child_process import in_child_process
@@ -18,6 +19,7 @@ from yolo_edge.runtime.description import Description, Engine
 from yolo_edge.runtime.detector import with_nms
 from yolo_edge.runtime.engine_check import TOLERANCES, check_engine
 from yolo_edge.runtime.plan import Recipe, compile_plan
+from yolo_edge.runtime.staleness import NO_PLUGIN_ASKED, export_beside, is_another_export
 from yolo_edge.runtime.tensorrt_api import installed_libraries, load_tensorrt
 from yolo_edge.runtime.trt_backend import TrtBackend
 
@@ -57,12 +59,14 @@ def build_engine(
     path = Path(export).with_suffix(".trt") if out is None else Path(out)
     described = describe_export(Path(export), precision)
     described = described._replace(model=with_nms(described.model, nms, beta))
-    require_writable(path)
+    description.require_target(path, for_engine=True, inputs=Inputs([Path(export)]))
+    if is_another_export(export_beside(path), described.sha256):
+        raise YoloEdgeError(f"{path} would pass for the engine of {export_beside(path)}; choose another output")
     stack = find_stack(precision)
     log.info("building an %s engine with %s %s", precision.upper(), stack.title, stack.version)
 
     job = Job(stack, Path(export), described, Recipe(precision, plugin=False, workspace_mb=workspace_mb))
-    plan, note = None, "not asked for"
+    plan, note = None, NO_PLUGIN_ASKED
     if plugin and not stack.takes_plugins:
         note = f"{stack.title} takes no custom plugins"
     elif plugin:

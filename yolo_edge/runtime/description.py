@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-import shlex
+import os
 import zlib
 from pathlib import Path
 from typing import Any, Dict, NamedTuple, Optional, Tuple
@@ -11,7 +11,8 @@ from typing import Any, Dict, NamedTuple, Optional, Tuple
 import numpy as np
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import replacing, require_file
+from yolo_edge.files import is_stream, replacing, require_file, require_writable
+from yolo_edge.outputs import NO_INPUTS, Inputs, Kind, require_replaceable
 from yolo_edge.runtime.model import Model
 from yolo_edge.text_files import parse_json, printable, read_text
 
@@ -37,11 +38,6 @@ class Engine(NamedTuple):
     plugin_note: str  # why there is no plugin
     export_sha256: str  # of the export that it was built from
 
-    def command(self, path: Path) -> str:
-        """The one that builds the engine at `path` again."""
-        flags = [] if self.precision == "fp32" else [f"--{self.precision}"]
-        return " ".join(["yolo-export", shlex.quote(str(path.with_suffix(".onnx"))), *flags])
-
 
 class Description(NamedTuple):
     model: Model
@@ -54,8 +50,65 @@ def description_path(path: Path) -> Path:
     return path.with_name(path.name + ".json")
 
 
+def _pending_path(path: Path) -> Path:
+    """Two files cannot be replaced at once. So the new description waits here, and counts once its file is there."""
+    beside = Path(os.path.realpath(str(description_path(path))))
+    return beside.with_name(f".{beside.name}.pending")
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _peek(beside: Path) -> Dict[str, Any]:
+    """A description, unchecked. Empty for any other file."""
+    try:
+        document = parse_json(read_text(beside, "a description", _MAX_MB))
+        return document if {"format", "sha256", "engine", "model"} <= document.keys() else {}
+    except (YoloEdgeError, OSError, ValueError, AttributeError):
+        return {}
+
+
+def _current_path(path: Path) -> Path:
+    pending = _pending_path(path)
+    is_current = pending.exists() and path.is_file() and _peek(pending).get("sha256") == _digest(path)
+    return pending if is_current else description_path(path)
+
+
+def stored_digest(path: Path) -> Optional[str]:
+    """The SHA-256 that a file's description gives, or None if it has none."""
+    return _peek(_current_path(path)).get("sha256")
+
+
+def require_target(path: Path, for_engine: bool, inputs: Inputs = NO_INPUTS) -> None:
+    """Fail now, rather than after minutes of work, if `save` would."""
+
+    def is_own(file: Path) -> bool:
+        document = _peek(_current_path(file))
+        return bool(document) and bool(document["engine"]) == for_engine and document["sha256"] == _digest(file)
+
+    require_replaceable(path, Kind(f"an {'engine' if for_engine else 'export'} of yolo-edge", is_own), inputs)
+    require_replaceable(description_path(path), Kind("a description", lambda beside: bool(_peek(beside))))
+    require_writable(path)
+
+
 def save(path: Path, content: bytes, description: Description) -> None:
-    """Write an export or an engine with its description. Both are complete before either replaces a file."""
+    """Write an export or an engine with its description. At whatever moment this stops, one whole pair is left."""
+    require_target(path, for_engine=description.engine is not None)
+    if is_stream(path):
+        path.write_bytes(content)
+        return
+    pending, beside = _pending_path(path), os.path.realpath(str(description_path(path)))
+    if _current_path(path) == pending:
+        pending.replace(beside)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+        with replacing(pending) as json_draft:
+            json_draft.write_text(_as_json(content, description), encoding="utf-8")
+    pending.replace(beside)
+
+
+def _as_json(content: bytes, description: Description) -> str:
     model, check, engine, _ = description
     document = {
         "format": FORMAT,
@@ -70,15 +123,13 @@ def save(path: Path, content: bytes, description: Description) -> None:
         },
     }
     lines = [f' "{key}": {json.dumps(value, ensure_ascii=False)}' for key, value in document.items()]
-    with replacing(description_path(path)) as json_draft, replacing(path) as draft:
-        json_draft.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
-        draft.write_bytes(content)
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def load(path: Path) -> Tuple[bytes, Description]:
     """The content of an export or an engine, and its description."""
     require_file(path)
-    beside = description_path(path)
+    beside = _current_path(path)
     if not beside.is_file():
         if path.suffix not in (".onnx", ".trt"):
             raise YoloEdgeError(f"{path} is not an export or an engine; make one with: yolo-export {path}")
@@ -92,10 +143,10 @@ def load(path: Path) -> Tuple[bytes, Description]:
         description.model.validate()
     except (YoloEdgeError, ValueError, LookupError, TypeError, OverflowError, zlib.error) as error:
         reason = printable(f"it has no {error}" if isinstance(error, KeyError) else str(error))
-        raise YoloEdgeError(f"cannot read {beside}: {reason}; correct it, or run yolo-export again") from None
+        raise YoloEdgeError(f"cannot read {beside}: {reason}; correct it, or remove both and export again") from None
     content = path.read_bytes()
     if hashlib.sha256(content).hexdigest() != description.sha256:
-        raise YoloEdgeError(f"{beside.name} describes another file than {path}; copy both again, or rerun yolo-export")
+        raise YoloEdgeError(f"{beside.name} describes another file than {path}; copy both again, or make them anew")
     return content, description
 
 

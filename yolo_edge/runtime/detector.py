@@ -162,7 +162,7 @@ def _open_backend(path: Path, content: bytes, described: description.Description
             return OrtBackend(content, described.model)
         from yolo_edge.runtime.trt_backend import open_engine
 
-        return open_engine(path, content, described.model, described.engine)
+        return open_engine(path, content, described)
 
 
 def _close_backend(backend: Backend, locks: Tuple[threading.Lock, threading.Lock], process: int) -> None:

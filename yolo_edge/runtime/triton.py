@@ -8,6 +8,7 @@ from typing import List, Optional
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import PathLike, replacing, require_writable
+from yolo_edge.outputs import marked
 from yolo_edge.plugins.library import load_library
 from yolo_edge.plugins.structs import OUTPUT_NAMES
 from yolo_edge.runtime.builder import Job, build_plan, checked_plan, describe_export, find_stack
@@ -16,6 +17,8 @@ from yolo_edge.runtime.model import INPUT_NAME, Model
 from yolo_edge.runtime.plan import Recipe
 
 log = logging.getLogger(__name__)
+
+_CONFIG = marked("a config of yolo-edge", b'parameters { key: "resize" value { string_value:')
 
 
 def build_repository(
@@ -40,7 +43,7 @@ def build_repository(
     stack = find_stack(precision)
     if stack.architecture is None or not stack.takes_plugins:
         raise YoloEdgeError("Triton needs an engine with the plugin; build it with TensorRT on the server's GPU")
-    require_writable(repository / "model")
+    _require_own_folder(folder)
 
     # The check needs thresholds of its own, so it runs on a twin that takes them as an input.
     twin = Job(stack, export, described, Recipe(precision, plugin=True, float_input=True))
@@ -48,9 +51,9 @@ def build_repository(
     plan = build_plan(twin._replace(recipe=twin.recipe._replace(fixed_settings=settings)))
     files = {
         "1/model.plan": plan,
-        "config.pbtxt": _config(folder.name, model, settings.max_detections).encode(),
         "names.txt": "".join(f"{name}\n" for name in model.names).encode(),
         "libyolo_edge.so": Path(load_library(stack.architecture, stack.major).path).read_bytes(),
+        "config.pbtxt": _config(folder.name, model, settings.max_detections).encode(),  # last in, so first in place
     }
     with contextlib.ExitStack() as drafts:
         for name, file_content in files.items():
@@ -58,6 +61,15 @@ def build_repository(
     plugins = f"--backend-config=tensorrt,plugins={folder / 'libyolo_edge.so'}"
     log.info("serve it with: tritonserver --model-repository=%s %s", repository, plugins)
     return repository
+
+
+def _require_own_folder(folder: Path) -> None:
+    """Its config speaks for all that is in it."""
+    config = folder / "config.pbtxt"
+    is_ours = config.is_file() and _CONFIG.recognises(config)
+    if not is_ours and folder.is_dir() and any(path.is_file() for path in folder.rglob("[!.]*")):
+        raise YoloEdgeError(f"{folder} holds a model that yolo-edge did not write; remove it, or choose another output")
+    require_writable(folder.parent / "model")
 
 
 def _config(name: str, model: Model, rows: int) -> str:

@@ -8,33 +8,35 @@ from yolo_edge.plugins.library import load_library
 from yolo_edge.plugins.structs import Settings
 from yolo_edge.runtime.backend import Backend
 from yolo_edge.runtime.cuda import Gpu
-from yolo_edge.runtime.description import Engine
+from yolo_edge.runtime.description import Description
 from yolo_edge.runtime.detections import Found
 from yolo_edge.runtime.frames import Frame
 from yolo_edge.runtime.gpu_work import GpuWork
 from yolo_edge.runtime.model import Model
 from yolo_edge.runtime.runner import Runner
 from yolo_edge.runtime.staging import Upload
+from yolo_edge.runtime.staleness import export_beside, rebuild_command, require_own_export
 from yolo_edge.runtime.tensorrt_api import TensorRt, load_tensorrt
 
 
-def open_engine(path: Path, plan: bytes, model: Model, engine: Engine) -> "TrtBackend":
-    export = path.with_suffix(".onnx")
+def open_engine(path: Path, plan: bytes, described: Description) -> "TrtBackend":
+    engine = described.engine
+    assert engine is not None
     try:
-        gpu = Gpu()
-    except NoGpuError as error:
-        raise NoGpuError(f"cannot run {path}: {error}; without a GPU, use {export}") from None
-    tensorrt = load_tensorrt(engine.library)
-    try:
+        require_own_export(path, described)
+        gpu, tensorrt = Gpu(), load_tensorrt(engine.library)
         if engine.version != tensorrt.version or engine.architecture not in (None, gpu.architecture):
             built_on = f" on {engine.gpu} (sm_{engine.architecture})" if engine.gpu else ""
             raise StaleEngineError(
                 f"it was built by {tensorrt.title} {engine.version}{built_on}, but this is {tensorrt.version} on "
                 f"{gpu.name} (sm_{gpu.architecture})"
             )
-        return TrtBackend(gpu, tensorrt, plan, model, engine.plugin)
+        return TrtBackend(gpu, tensorrt, plan, described.model, engine.plugin)
+    except NoGpuError as error:
+        raise NoGpuError(f"cannot run {path}: {error}; without a GPU, use {export_beside(path)}") from None
     except StaleEngineError as error:
-        raise StaleEngineError(f"cannot run {path}: {error}; rebuild it with: {engine.command(path)}") from None
+        advice = f"rebuild it with: {rebuild_command(path, described)}"
+        raise StaleEngineError(f"cannot run {path}: {error}; {advice}") from None
 
 
 class TrtBackend(Backend):

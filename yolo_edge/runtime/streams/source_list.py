@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import List
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import PathLike, read_text
+from yolo_edge.files import PathLike
+from yolo_edge.text_files import read_text
 
 
 def read_sources(path: PathLike) -> List[str]:
@@ -13,7 +14,7 @@ def read_sources(path: PathLike) -> List[str]:
     A relative path counts from the list's own folder.
     """
     path = Path(path)
-    lines = [line.strip() for line in read_text(path).replace("\r", "\n").split("\n")]
+    lines = [line.strip() for line in read_text(path, "a list of sources", max_mb=16).replace("\r", "\n").split("\n")]
     sources = [_unquoted(line) for line in lines if line and not line.startswith("#")]
     if not sources:
         raise YoloEdgeError(f"{path} lists no source; write one on each line")
