@@ -22,8 +22,9 @@ from tests.doubles import pycuda, tensorrt, toolkit
 from tests.doubles.gpu import EmulatedGpu
 from tests.support import scene
 from yolo_edge import Detector, Pipeline
-from yolo_edge.runtime import builder, staging
-from yolo_edge.runtime.streams import ffmpeg
+from yolo_edge.runtime.builder import engine as builder
+from yolo_edge.runtime.trt import staging
+from yolo_edge.video.captures import ffmpeg
 
 SECONDS = 15
 
@@ -43,16 +44,16 @@ def overhead(detector: Detector, _: EmulatedGpu) -> None:
 
 
 def cameras(detector: Detector, gpu: EmulatedGpu) -> None:
-    picture, counters, upload = scene(1, (1280, 720))[0], gpu.counters, detector.upload
-    capacity = 4 / min(timeit.repeat(lambda: detector([picture] * 4), number=1, repeat=10))
+    image, counters, upload = scene(1, (1280, 720))[0], gpu.counters, Detector.upload
+    capacity = 4 / min(timeit.repeat(lambda: detector([image] * 4), number=1, repeat=10))
     for load in (0.3, 0.7, 1.2, 2.5):
 
         def frames(address: Any, timeout: float, stop: threading.Event, load: float = load) -> Iterator[Any]:
             while not stop.wait(random.uniform(0.9, 1.1) * 4 / (load * capacity)):
-                yield picture, 30, None
+                yield image, 30, None
 
         ffmpeg.frames, sizes = frames, collections.Counter()
-        detector.upload = lambda pictures, sizes=sizes: sizes.update([len(pictures)]) or upload(pictures)
+        Detector.upload = lambda self, images, sizes=sizes: sizes.update([len(images)]) or upload(self, images)
         before = types.SimpleNamespace(**{name: getattr(counters, name) for name, _ in counters._fields_})
         with Pipeline(detector, [f"rtsp://camera/{number}" for number in range(4)], capture="ffmpeg") as pipeline:
             started = time.monotonic()

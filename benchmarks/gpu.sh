@@ -25,12 +25,12 @@ cli() {
 }
 
 step self-test cli doctor --self-test
-step tests "${pytest[@]}" tests/board/test_{nms,preprocess,plugin,tensorrt_backend,real_engines}.py
+step tests "${pytest[@]}" tests/plugins/test_{nms,preprocess,plugin}.py tests/runtime/test_{tensorrt_backend,real_engines}.py
 
 if command -v compute-sanitizer >/dev/null; then
     for tool in memcheck racecheck; do
         step $tool compute-sanitizer --tool $tool --error-exitcode 1 "${pytest[@]}" \
-            tests/board/test_{nms,preprocess}.py -k "not numpy"
+            tests/plugins/test_{nms,preprocess}.py -k "not numpy"
     done
 else
     echo "compute-sanitizer was not found, so memcheck and racecheck were not run"
@@ -38,7 +38,7 @@ fi
 
 step kernels "$python" benchmarks/kernels.py "$data"
 
-if "$python" -c "from yolo_edge.runtime.tensorrt_api import installed_libraries as found; exit(not found())"; then
+if "$python" -c "from yolo_edge.runtime.trt.api import installed_libraries as found; exit(not found())"; then
     for name in yolov5n yolov4-tiny; do
         step engines cli export "$data/exports/$name.onnx" --fp16 -o "$scratch/$name.trt"
     done

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import torch
 
-from yolo_edge.export import original, passes
+from yolo_edge.export import passes
+from yolo_edge.export import verify as original
 from yolo_edge.export.options import Options, describe_whole
-from yolo_edge.export.readers import read_model
+from yolo_edge.export.readers.choice import read_model
 from yolo_edge.export.summary import measure
 from yolo_edge.export.tracing import trace
 

@@ -1,6 +1,6 @@
 """What INT8 and FP16 cost in AP: int8.py CALIBRATION DATA MODEL...
 
-Each loss comes with the 95% interval of a bootstrap over the pictures, drawn alike for both precisions.
+Each loss comes with the 95% interval of a bootstrap over the images, drawn alike for both precisions.
 """
 
 import resource
@@ -14,17 +14,17 @@ from typing import List, Tuple
 import numpy as np
 
 from yolo_edge import Detections
-from yolo_edge.runtime import description
-from yolo_edge.runtime.evaluation.accuracy import collect, score
-from yolo_edge.runtime.evaluation.locate import read_dataset
+from yolo_edge.evaluation.accuracy import collect, score
+from yolo_edge.evaluation.locate import read_dataset
+from yolo_edge.model import description
+from yolo_edge.model.geometry import place
+from yolo_edge.model.onnx_file import without_decode
+from yolo_edge.model.spec import INPUT_NAME, Model
+from yolo_edge.runtime.builder.half_precision import to_half
 from yolo_edge.runtime.frames import as_frame
-from yolo_edge.runtime.geometry import place
-from yolo_edge.runtime.half_precision import to_half
-from yolo_edge.runtime.model import INPUT_NAME, Model
-from yolo_edge.runtime.onnx_file import without_decode
-from yolo_edge.runtime.ort_backend import open_session
-from yolo_edge.runtime.postprocess import Postprocessor
-from yolo_edge.runtime.preprocess import Preprocessor
+from yolo_edge.runtime.host.postprocess import Postprocessor
+from yolo_edge.runtime.host.preprocess import Preprocessor
+from yolo_edge.runtime.ort.backend import open_session
 
 DRAWS = 100
 
@@ -41,10 +41,10 @@ def detections(path: Path, data: str, half: bool = False) -> Tuple[Model, list, 
     graph = without_decode(content, model).SerializeToString()
     session, preprocess = open_session(to_half(graph, half_input=False) if half else graph), Preprocessor(model)
     postprocess = Postprocessor(model)
-    settings = model.default_settings()._replace(conf=0.001, iou=model.nms.evaluation_iou, multi_label=True)
+    settings = model.nms.settings()._replace(conf=0.001, iou=model.nms.evaluation_iou, multi_label=True)
 
-    def detect(picture: np.ndarray) -> Detections:
-        frame = as_frame(picture)
+    def detect(image: np.ndarray) -> Detections:
+        frame = as_frame(image)
         found = postprocess([head[0] for head in session.run(None, {INPUT_NAME: preprocess([frame])})], settings)
         boxes = place(model.resize, (model.width, model.height), frame.size).to_source(found.boxes)
         return Detections(boxes, found.scores, found.classes, model.names, False)

@@ -1,6 +1,6 @@
 """The CUDA kernels on a GPU, beside PyTorch where it is installed: kernels.py DATA
 
-The heads are yolov5n's for real pictures, in FP16. Each kernel time is that of a graph that repeats the work,
+The heads are yolov5n's for real images, in FP16. Each kernel time is that of a graph that repeats the work,
 over the repeats, so it includes the gaps between launches. PyTorch cannot be captured, and is timed as it runs.
 """
 
@@ -14,19 +14,20 @@ import numpy as np
 
 from yolo_edge import Nv12
 from yolo_edge.jetson.kernel_check import in_layout, to_device
+from yolo_edge.model import description
+from yolo_edge.model.onnx_file import without_decode
+from yolo_edge.model.settings import Settings
+from yolo_edge.model.spec import INPUT_NAME, Model
+from yolo_edge.plugins.abi import HEAD_FORMATS, kernel_config
 from yolo_edge.plugins.library import load_library
-from yolo_edge.plugins.structs import HEAD_FORMATS, Settings
-from yolo_edge.runtime import description
-from yolo_edge.runtime.cuda import Gpu
 from yolo_edge.runtime.frames import as_frame
-from yolo_edge.runtime.graph import Replay
-from yolo_edge.runtime.model import INPUT_NAME, Model
-from yolo_edge.runtime.onnx_file import without_decode
-from yolo_edge.runtime.ort_backend import open_session
-from yolo_edge.runtime.postprocess import Postprocessor, cell_table
-from yolo_edge.runtime.preprocess import Preprocessor
-from yolo_edge.runtime.results import Results
-from yolo_edge.runtime.staging import FrameTable, Uploader
+from yolo_edge.runtime.host.postprocess import Postprocessor
+from yolo_edge.runtime.host.preprocess import Preprocessor
+from yolo_edge.runtime.ort.backend import open_session
+from yolo_edge.runtime.trt.cuda import Gpu
+from yolo_edge.runtime.trt.cuda_graph import Replay
+from yolo_edge.runtime.trt.outputs import OutputBuffer
+from yolo_edge.runtime.trt.staging import FrameTable, Uploader
 
 REPEATS, ROUNDS = 20, 15
 CASES = {
@@ -63,8 +64,8 @@ class Bench:
 
     def detect(self, model: Model, heads: List[np.ndarray], settings: Settings, layout: str = "HWC8") -> float:
         """As Detector runs it: with its settings in device memory."""
-        config, batch = model.kernel_config(settings, overridable=True), len(heads[0])
-        results, head_format = Results(self.gpu, batch, config.capacity), HEAD_FORMATS.index((np.float16, layout))
+        config, batch = kernel_config(model, settings, overridable=True), len(heads[0])
+        results, head_format = OutputBuffer(self.gpu, batch, config.capacity), HEAD_FORMATS.index((np.float16, layout))
         addresses = [self.upload(in_layout(head, layout)) for head in heads]
         overrides = self.upload(np.array([settings] * batch, np.float32))
         memory = overrides, self.gpu.allocate(self.library.workspace_bytes(config, batch)), results.addresses
@@ -77,9 +78,9 @@ class Bench:
             np.testing.assert_allclose(found.scores, Postprocessor(model)(own, settings).scores, rtol=1e-4)
         return time
 
-    def preprocess(self, model: Model, picture: Any) -> float:
+    def preprocess(self, model: Model, image: Any) -> float:
         uploader, table = Uploader(self.gpu, self.library, model), FrameTable(self.gpu, model)
-        upload = uploader.upload([as_frame(picture)])
+        upload = uploader.upload([as_frame(image)])
         table.write(upload.frames, Settings())
         uploader.hand_over(upload, self.stream)
         self.gpu.upload(table.buffer, self.stream)
@@ -94,8 +95,9 @@ def pytorch_microseconds(model: Model, heads: List[np.ndarray], settings: Settin
     from torchvision.ops import batched_nms
 
     tensors = [torch.from_numpy(head[0]).cuda() for head in heads]
-    cells, channels = torch.from_numpy(cell_table(model)).cuda(), 5 + len(model.class_ids)
-    offsets, strides, anchors = (cells[:, column : column + 2].contiguous() for column in (0, 2, 4))
+    layout = model.layout
+    cells, channels = layout.constants(np.arange(layout.cell_count)), layout.cell_channels
+    offsets, strides, anchors = (torch.tensor(pairs.T).cuda() for pairs in (cells.origin, cells.stride, cells.anchor))
 
     def run() -> Any:
         rows = torch.cat([t.view(-1, channels, t[0].numel()).transpose(1, 2).reshape(-1, channels) for t in tensors])
@@ -142,10 +144,10 @@ def spread(values: Any, digits: int = 1) -> str:
 def main(data: Path) -> None:
     content, (model, *_) = description.load(data / "exports/yolov5n.onnx")
     session = open_session(without_decode(content, model).SerializeToString())
-    pictures = [cv2.imread(str(path)) for path in sorted(data.glob("media/*.png"))]
-    inputs = [Preprocessor(model)([as_frame(picture)]) for picture in pictures]
-    scenes = [[head.astype(np.float16) for head in session.run(None, {INPUT_NAME: images})] for images in inputs]
-    print(f"median and range over {len(scenes)} pictures")
+    images = [cv2.imread(str(path)) for path in sorted(data.glob("media/*.png"))]
+    inputs = [Preprocessor(model)([as_frame(image)]) for image in images]
+    scenes = [[head.astype(np.float16) for head in session.run(None, {INPUT_NAME: batch})] for batch in inputs]
+    print(f"median and range over {len(scenes)} images")
     print(
         "% of the heads' values read at conf 0.25:",
         spread([100 * share_read(h, 85, 0.25, "LINEAR", 1) for h in scenes]),
@@ -169,15 +171,15 @@ def main(data: Path) -> None:
             print(f"decode + NMS, conf 0.25, heads in {layout} and not HWC8: {spread(times)}")
         batch = [np.concatenate([scenes[index % len(scenes)][head] for index in range(8)]) for head in range(3)]
         print(f"decode + NMS, conf 0.25, a batch of 8: {bench.detect(model, batch, Settings()):.1f}")
-        full_hd = cv2.resize(pictures[0], (1920, 1080))
+        full_hd = cv2.resize(images[0], (1920, 1080))
         frames = {
             "1080p BGR": full_hd,
             "1080p NV12": Nv12(cv2.cvtColor(full_hd, cv2.COLOR_BGR2YUV_I420)),
             "4K BGR": cv2.resize(full_hd, (3840, 2160)),
             "VGA BGR": cv2.resize(full_hd, (640, 480)),
         }
-        for name, picture in frames.items():
-            print(f"letterbox to 640x640, {name}: {bench.preprocess(model, picture):.1f}")
+        for name, image in frames.items():
+            print(f"letterbox to 640x640, {name}: {bench.preprocess(model, image):.1f}")
         del bench
         gpu.release_all()
 

@@ -1,4 +1,4 @@
-"""A Darknet model beside OpenCV 4's dnn module, frame to boxes: opencv_peer.py EXPORT.onnx CFG WEIGHTS PICTURE"""
+"""A Darknet model beside OpenCV 4's dnn module, frame to boxes: opencv_peer.py EXPORT.onnx CFG WEIGHTS IMAGE"""
 
 import sys
 import time
@@ -9,8 +9,8 @@ import numpy as np
 from yolo_edge import Detector
 
 if __name__ == "__main__":
-    export, cfg, weights, picture = sys.argv[1:]
-    frame, ours = cv2.resize(cv2.imread(picture), (1920, 1080)), Detector(export, nms="iou")
+    export, cfg, weights, image = sys.argv[1:]
+    frame, ours = cv2.resize(cv2.imread(image), (1920, 1080)), Detector(export, nms="iou")
     theirs = cv2.dnn.DetectionModel(weights, cfg)
     theirs.setInputParams(1 / 255, (ours.model.width, ours.model.height), swapRB=True)
     runners = lambda: theirs.detect(frame, 0.25, 0.45)[0], lambda: ours(frame)

@@ -1,4 +1,4 @@
-"""Each interface on small and large jobs: scaling.py YOLOV5N.pt CROWDED_PICTURE"""
+"""Each interface on small and large jobs: scaling.py YOLOV5N.pt CROWDED_IMAGE"""
 
 import os
 import subprocess
@@ -41,14 +41,14 @@ def api(label: str, export: object, frame: np.ndarray, **options: object) -> Non
         print(f"{label}: {stages} ms; {len(detector(frame))} found")
 
 
-def main(weights: str, picture: str) -> None:
-    crowd = cv2.imread(picture)
+def main(weights: str, image: str) -> None:
+    crowd = cv2.imread(image)
     for name in ("export", "detect", "eval", "bench", "report", "doctor"):
         command(f"yolo-{name} --help", f"yolo-{name}", "--help")
     for side in (320, 1536, 640):
         command(f"yolo-export at {side}", "yolo-export", weights, "--size", side, "--onnx-only", "-o", "model.onnx")
         api(f"Detector at {side}", "model.onnx", cv2.resize(crowd, (1920, 1080)))
-    command("yolo-detect, one picture", "yolo-detect", "model.onnx", picture)
+    command("yolo-detect, one image", "yolo-detect", "model.onnx", image)
     for label, size in (("VGA", (640, 480)), ("4K", (3840, 2160))):
         api(f"{label} frame", "model.onnx", cv2.resize(crowd, size))
     for label, frame in (("empty scene", np.zeros_like(crowd)), ("crowd", crowd)):
@@ -70,11 +70,11 @@ def main(weights: str, picture: str) -> None:
         folder.mkdir()
         for seed in range(count):
             write_labelled_scene(seed, folder / f"{seed}.jpg", folder / f"{seed}.txt")
-        command(f"yolo-detect, {count} pictures", "yolo-detect", "shapes.onnx", folder, "--save", "out")
-        command(f"yolo-eval, {count} pictures", "yolo-eval", "shapes.onnx", "--data", folder)
+        command(f"yolo-detect, {count} images", "yolo-detect", "shapes.onnx", folder, "--save", "out")
+        command(f"yolo-eval, {count} images", "yolo-eval", "shapes.onnx", "--data", folder)
         command(f"yolo-bench, {count} runs", "yolo-bench", "shapes.onnx", "--source", folder / "0.jpg", "--runs", count)
         calibration = "--int8", "--calib", folder, "--pictures", count, "--onnx-only", "-o", "int8.onnx"
-        command(f"INT8 export, {count} pictures", "yolo-export", SAMPLE / "shapes.weights", *calibration)
+        command(f"INT8 export, {count} images", "yolo-export", SAMPLE / "shapes.weights", *calibration)
 
 
 if __name__ == "__main__":

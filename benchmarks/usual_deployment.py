@@ -13,16 +13,16 @@ import cv2
 import numpy as np
 
 from yolo_edge import Detector
-from yolo_edge.runtime.cuda import Gpu
-from yolo_edge.runtime.runner import Runner
-from yolo_edge.runtime.tensorrt_api import TensorRt, installed_libraries, load_tensorrt
+from yolo_edge.runtime.trt.api import TensorRt, installed_libraries, load_tensorrt
+from yolo_edge.runtime.trt.cuda import Gpu
+from yolo_edge.runtime.trt.runner import Runner
 
 CONF, IOU, ROUNDS, RUNS = 0.25, 0.45, 7, 100
 
 
 def usual_deployment(tensorrt: TensorRt, gpu: Gpu, graph: bytes) -> Callable[[np.ndarray], np.ndarray]:
     if tensorrt.strongly_typed:
-        from yolo_edge.runtime.half_precision import to_half
+        from yolo_edge.runtime.builder.half_precision import to_half
 
         graph = to_half(graph, half_input=False)
     builder = tensorrt.start("Builder")

@@ -1,6 +1,9 @@
 import ctypes
+import importlib.util
 import logging
 import os
+import shutil
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -11,9 +14,17 @@ from tests import support
 from tests.doubles import pycuda, toolkit
 from tests.doubles.gpu import EmulatedGpu
 from yolo_edge.plugins import build
-from yolo_edge.runtime import builder
-from yolo_edge.runtime.streams import gstreamer
-from yolo_edge.runtime.tensorrt_api import load_tensorrt
+from yolo_edge.runtime.builder import engine as builder
+from yolo_edge.runtime.trt.api import load_tensorrt
+from yolo_edge.video.captures import gstreamer
+
+# These need the [test] extra, and so a workstation. All others run on a board's Python too.
+WORKSTATION_TESTS = [
+    *("calibration", "evaluation", "export", "test_docs.py", "test_examples.py"),
+    *("cli/test_kills.py", "doubles/test_emulator.py", "jetson/test_report.py", "plugins/test_build.py"),
+    *(f"runtime/test_{name}.py" for name in ("api_names", "rewrites", "rtx", "triton")),
+]
+collect_ignore = WORKSTATION_TESTS if sys.version_info < (3, 10) else []
 
 
 def pytest_addoption(parser):
@@ -151,3 +162,32 @@ def plain_logging():
     yield
     logging.getLogger("yolo_edge").handlers = []
     logging.getLogger("yolo_edge").setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def rtx():
+    support.need(importlib.util.find_spec("tensorrt_rtx"), "TensorRT-RTX, from the [rtx] extra")
+
+
+@pytest.fixture
+def compilers():
+    support.need(os.environ.get("YOLO_EDGE_COMPILERS"), "the folder of .ci/install-compilers in YOLO_EDGE_COMPILERS")
+    return Path(os.environ["YOLO_EDGE_COMPILERS"])
+
+
+@pytest.fixture
+def use_nvcc(request, monkeypatch):
+    def choose(version):
+        if version == "default":
+            support.need(shutil.which("nvcc") or os.environ.get("CUDA_HOME"), "nvcc")
+        else:
+            monkeypatch.setenv("CUDA_HOME", str(request.getfixturevalue("compilers") / f"cuda-{version}"))
+
+    return choose
+
+
+@pytest.fixture
+def address_sanitizer():
+    path = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
+    support.need(os.path.isabs(path), "g++'s AddressSanitizer")
+    return path

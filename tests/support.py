@@ -57,17 +57,17 @@ def command(name, *arguments, **options):
 
 
 def scene(seed, size=(320, 240)):
-    """A picture with a circle, a square and a triangle, and a row of x1, y1, x2, y2, class for each."""
+    """An image with a circle, a square and a triangle, and a row of x1, y1, x2, y2, class for each."""
     random = np.random.RandomState(seed)
-    picture, rows = np.full((240, 320, 3), random.randint(40, 90, 3), np.uint8), []
+    image, rows = np.full((240, 320, 3), random.randint(40, 90, 3), np.uint8), []
     for kind, slot in enumerate(random.permutation(3)):
         centre = np.array([55 + 105 * slot, random.randint(60, 180)])
         angles = random.uniform(0, 6) + np.linspace(0, 2 * np.pi, (48, 4, 3)[kind], endpoint=False)
         corners = np.rint(centre + random.uniform(32, 46) * np.column_stack([np.cos(angles), np.sin(angles)]))
-        cv2.fillPoly(picture, [corners.astype(np.int32)], random.randint(170, 256, 3).tolist(), cv2.LINE_AA)
+        cv2.fillPoly(image, [corners.astype(np.int32)], random.randint(170, 256, 3).tolist(), cv2.LINE_AA)
         scale = np.divide(size, (320, 240))
         rows.append([*corners.min(axis=0) * scale, *corners.max(axis=0) * scale, kind])
-    return cv2.resize(picture, size), np.array(rows)
+    return cv2.resize(image, size), np.array(rows)
 
 
 def write_video(path, count, seed=None):
@@ -96,9 +96,9 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
-def write_labelled_scene(seed, picture_path, label_path):
-    picture, rows = scene(seed)
-    cv2.imwrite(str(picture_path), picture)
+def write_labelled_scene(seed, image_path, label_path):
+    image, rows = scene(seed)
+    cv2.imwrite(str(image_path), image)
     boxes = np.hstack([(rows[:, :2] + rows[:, 2:4]) / 2, rows[:, 2:4] - rows[:, :2]]) / (320, 240, 320, 240)
     np.savetxt(str(label_path), np.column_stack([rows[:, 4], boxes]), "%g")
 
@@ -124,6 +124,6 @@ def assert_matches_reference(open_detector, name, pixels=1.0, score=0.005):
     (conf,) = {run["conf"] for run in case["runs"]}
     with open_detector(conf) as detector:
         for run in case["runs"]:
-            picture = cv2.imread(str(path.parent / run["image"]))
-            scale = max(picture.shape[1] / detector.model.width, picture.shape[0] / detector.model.height)
-            assert_same_objects(rows_of(detector(picture)), run["detections"], pixels * scale, score, conf)
+            image = cv2.imread(str(path.parent / run["image"]))
+            scale = max(image.shape[1] / detector.model.width, image.shape[0] / detector.model.height)
+            assert_same_objects(rows_of(detector(image)), run["detections"], pixels * scale, score, conf)

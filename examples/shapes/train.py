@@ -13,10 +13,10 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from tqdm import trange
 
 from yolo_edge.export import HeadSpec
-from yolo_edge.export.darknet.cfg import read_cfg
-from yolo_edge.export.darknet.graph import build_network
-from yolo_edge.export.darknet.layers import Dialect
-from yolo_edge.export.darknet.weights import write_weights
+from yolo_edge.export.readers.darknet.cfg import read_cfg
+from yolo_edge.export.readers.darknet.graph import build_network
+from yolo_edge.export.readers.darknet.layers import Dialect
+from yolo_edge.export.readers.darknet.weights import write_weights
 
 HERE = Path(__file__).parent
 SIDE, BATCH, LABEL_SMOOTHING = 160, 16, 0.05
@@ -37,9 +37,9 @@ def mosaic(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
 
 
 def draw_batch(random: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """RGB pictures, and a row of picture, centre, size and class for each shape."""
+    """RGB images, and a row of image, centre, size and class for each shape."""
     samples = [mosaic(random) if random.random() < 0.5 else scene(random, SIDE) for _ in range(BATCH)]
-    images = torch.from_numpy(np.stack([picture for picture, _ in samples])).flip(3).permute(0, 3, 1, 2) / 255
+    images = torch.from_numpy(np.stack([image for image, _ in samples])).flip(3).permute(0, 3, 1, 2) / 255
     rows = [
         [index, (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, kind]
         for index, (_, boxes) in enumerate(samples)
@@ -63,9 +63,9 @@ def head_loss(output: Tensor, head: HeadSpec, targets: Tensor) -> Tensor:
     anchors, stride = torch.tensor(head.anchors), head.strides[0]
     logits = output.unflatten(1, (len(anchors), -1)).permute(0, 1, 3, 4, 2)
     target, anchor = torch.nonzero((targets[:, None, 3:5] / anchors).log().abs().amax(2) < math.log(1.8)).T
-    picture, centre, size, kind = targets[target].split([1, 2, 2, 1], dim=1)
+    image, centre, size, kind = targets[target].split([1, 2, 2, 1], dim=1)
     cell = (centre / stride).long().clamp(max=SIDE // stride - 1)
-    where = picture[:, 0].long(), anchor, cell[:, 1], cell[:, 0]
+    where = image[:, 0].long(), anchor, cell[:, 1], cell[:, 0]
     chosen = logits[where]
 
     offset = chosen[:, :2].sigmoid() * head.scale_xy - (head.scale_xy - 1) / 2

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from tests.doubles.toolkit import SOURCES
+from yolo_edge.plugins.abi import HEAD_FORMATS, Config
 from yolo_edge.plugins.library import load_library
-from yolo_edge.plugins.structs import HEAD_FORMATS, Config
-from yolo_edge.runtime.cuda import Gpu
+from yolo_edge.runtime.trt.cuda import Gpu
 
 _TYPES = {0: np.float32, 1: np.float16, 3: np.int32}
 LAYOUTS = {"LINEAR": 0, "CHW2": 1, "HWC8": 2, "CHW4": 3, "CHW32": 5}  # TensorFormat

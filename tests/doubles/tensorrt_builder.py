@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnxruntime
 
-from yolo_edge.runtime.cuda import Gpu
+from yolo_edge.runtime.trt.cuda import Gpu
 
 _ORT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 

@@ -1,4 +1,4 @@
-"""From an FP32 graph and pictures to a Q/DQ graph."""
+"""From an FP32 graph and images to a Q/DQ graph."""
 
 import contextlib
 import logging
@@ -9,15 +9,15 @@ import onnx_ir as ir
 import torch
 from tqdm import tqdm
 
-from yolo_edge.calibration.pictures import Selection
+from yolo_edge.calibration.images import Selection
 from yolo_edge.calibration.placement import Group, find_groups
 from yolo_edge.calibration.qdq import quantize_group
 from yolo_edge.calibration.scales import activation_scale, round_weights
 from yolo_edge.calibration.statistics import Statistics
 from yolo_edge.calibration.torch_graph import TorchGraph
+from yolo_edge.model.spec import Model
 from yolo_edge.runtime.frames import as_frame
-from yolo_edge.runtime.model import Model
-from yolo_edge.runtime.preprocess import Preprocessor
+from yolo_edge.runtime.host.preprocess import Preprocessor
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +30,13 @@ class Coverage(NamedTuple):
     left_out: list[str]
 
 
-def quantize(graph: ir.Graph, model: Model, pictures: Selection) -> Coverage:
+def quantize(graph: ir.Graph, model: Model, images: Selection) -> Coverage:
     groups = find_groups(graph)
-    statistics = Statistics(TorchGraph(graph), groups, len(model.class_ids))
+    statistics = Statistics(TorchGraph(graph), groups, model.layout)
     preprocess = Preprocessor(model._replace(batch=1))
     quiet = None if log.isEnabledFor(logging.INFO) else True
-    for picture in tqdm(pictures, "calibrating", unit=" pictures", leave=False, disable=quiet):
-        statistics.see(preprocess([as_frame(picture)]))
+    for image in tqdm(images, "calibrating", unit=" images", leave=False, disable=quiet):
+        statistics.see(preprocess([as_frame(image)]))
 
     scales = {group: activation_scale(statistics.histogram(group)) for group in groups}
     with _one_thread():

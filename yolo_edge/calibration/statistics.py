@@ -1,4 +1,4 @@
-"""One pass over the calibration pictures, in memory that does not depend on their number.
+"""One pass over the calibration images, in memory that does not depend on their number.
 
 A tensor's values are weighted by how much the detections change with each, so the ranges fit the few
 places where there are objects rather than the background. One backward pass gives that for all tensors:
@@ -15,13 +15,14 @@ from torch import Tensor
 from yolo_edge.calibration.placement import Group
 from yolo_edge.calibration.torch_graph import TorchGraph, padded_input
 from yolo_edge.export.passes import editing as edit
-from yolo_edge.runtime.model import BOX_CHANNELS
+from yolo_edge.model.heads import Head
+from yolo_edge.model.heads.layout import Layout
 
 # A magnitude's bin is the top of its float32 bits, so no first pass has to find the range. Bins are 1.6% wide.
 _BIN_SHIFT, _BIN_COUNT = 17, 1 << 14
 MAGNITUDES = (np.arange(_BIN_COUNT - 64, dtype=np.uint32) << _BIN_SHIFT).view(np.float32).astype(np.float64)
 MAX_PATCH = 1152  # wider convolutions are the least sensitive, and their covariance is large
-_PATCHES_PER_PICTURE = 512
+_PATCHES_PER_IMAGE = 512
 
 
 class ConvStatistics:
@@ -43,7 +44,7 @@ class ConvStatistics:
         for axis, (size, stride, dilation) in enumerate(zip(self._window, strides, dilations), 1):
             x = x.unfold(axis, dilation * (size - 1) + 1, stride)[..., ::dilation]
         rows, columns = x.shape[1:3]
-        chosen = torch.randperm(rows * columns, generator=generator)[:_PATCHES_PER_PICTURE].to(x.device)
+        chosen = torch.randperm(rows * columns, generator=generator)[:_PATCHES_PER_IMAGE].to(x.device)
         patches = x[:, chosen // columns, chosen % columns].transpose(0, 1).flatten(1)
         self._patch_count += len(patches)
         self._sums += patches.sum(0)
@@ -65,8 +66,8 @@ class ConvStatistics:
 
 
 class Statistics:
-    def __init__(self, network: TorchGraph, groups: Sequence[Group], class_count: int) -> None:
-        self._network, self._channels = network, BOX_CHANNELS + class_count
+    def __init__(self, network: TorchGraph, groups: Sequence[Group], layout: Layout) -> None:
+        self._network, self._layout = network, layout
         self._generator = torch.Generator().manual_seed(0)
         self._group_of = {source: group for group in groups for source in group.sources}
         self._histograms = {group: torch.zeros(_BIN_COUNT, dtype=torch.float64) for group in groups}
@@ -82,7 +83,9 @@ class Statistics:
 
     def see(self, images: np.ndarray) -> None:
         heads = self._network(torch.from_numpy(images).requires_grad_(), self._visit)
-        torch.autograd.backward(heads, [self._head_gradient(head.detach()) for head in heads])
+        with np.errstate(over="ignore"):
+            gradients = [self._head_gradient(spec, head.detach()) for spec, head in zip(self._layout.heads, heads)]
+        torch.autograd.backward(heads, gradients)
 
     def _visit(self, value: ir.Value, tensor: Tensor) -> Tensor:
         if not tensor.requires_grad:
@@ -102,14 +105,8 @@ class Statistics:
         bins = values.abs().view(torch.int32) >> _BIN_SHIFT
         self._histograms[group] += torch.bincount(bins, gradient.square(), _BIN_COUNT).cpu()
 
-    def _head_gradient(self, head: Tensor) -> Tensor:
-        logits = head.reshape(-1, self._channels, head.shape[2] * head.shape[3])
-        signs = 2 * torch.randint(2, logits.shape, generator=self._generator).to(head.device) - 1
-        return (logit_weights(logits).sqrt() * signs).reshape(head.shape)
-
-
-def logit_weights(logits: Tensor) -> Tensor:
-    """The cost of a squared change of each logit in [anchors, 5 + classes, cells]: the curvature of the loss."""
-    probabilities = logits[:, 4:].sigmoid()
-    present, spread = probabilities[:, :1], probabilities * (1 - probabilities)
-    return torch.cat([present.expand(-1, 4, -1), spread[:, :1], present * spread[:, 1:]], 1)
+    def _head_gradient(self, spec: Head, head: Tensor) -> Tensor:
+        costs = self._layout.curvature(self._layout.rows([head[0].cpu().numpy()]))
+        weights = torch.from_numpy(np.sqrt(self._layout.tensor(spec, costs)))
+        signs = 2 * torch.randint(2, head.shape, generator=self._generator) - 1
+        return (weights * signs).to(head.device)

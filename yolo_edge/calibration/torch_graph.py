@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.export import operators
 from yolo_edge.export.passes import editing as edit
 

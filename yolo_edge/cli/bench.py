@@ -9,17 +9,18 @@ from typing import Any, Dict, List, Optional, Sequence
 
 import numpy as np
 
-from yolo_edge import Detector, YoloEdgeError
-from yolo_edge.cli import common, json_lines
-from yolo_edge.errors import NoInt8Error
-from yolo_edge.files import require_file
-from yolo_edge.jetson import benchmark
-from yolo_edge.jetson.benchmark_text import as_text, load_as_text
+from yolo_edge.base import console
+from yolo_edge.base.errors import NoInt8Error
+from yolo_edge.base.files import require_file
+from yolo_edge.base.outputs import Inputs
+from yolo_edge.cli import arguments, json_lines
+from yolo_edge.jetson.benchmark import timing as benchmark
+from yolo_edge.jetson.benchmark.text import as_text, load_as_text
 from yolo_edge.jetson.board import Board, read_board
 from yolo_edge.jetson.sensors import Sensors
-from yolo_edge.outputs import Inputs
-from yolo_edge.plugins.structs import Settings
-from yolo_edge.runtime import description
+from yolo_edge.model import description
+from yolo_edge.model.settings import Settings
+from yolo_edge.runtime.detector import Detector, YoloEdgeError
 
 log = logging.getLogger(__name__)
 
@@ -27,18 +28,18 @@ _MAX_FRAMES, _SUSTAINED_STEP_SECONDS = 32, 10
 
 
 def main(argv: Optional[Sequence[str]] = None) -> None:
-    parser = common.make_parser("yolo-bench", "Time models from frame to boxes, whole and by stage.")
+    parser = console.make_parser("yolo-bench", "Time models from frame to boxes, whole and by stage.")
     add = parser.add_argument
     add("models", nargs="+", type=Path, metavar="model", help="an engine, ours or another tool's, or an .onnx export")
     add("--source", metavar="PATH", help="real frames (default: drawn 1080p ones, with objects)")
-    add("--runs", type=common.positive, default=200, metavar="N", help="(default: 200)")
+    add("--runs", type=arguments.positive, default=200, metavar="N", help="(default: 200)")
     add("--layers", action="store_true", help="also time each of an engine's layers")
-    add("--sustain", type=common.positive, metavar="SECONDS", help="then keep it busy, and show how it holds up")
+    add("--sustain", type=arguments.positive, metavar="SECONDS", help="then keep it busy, and show how it holds up")
     add("--matrix", action="store_true", help="build each export in every precision that it allows, and time those")
-    common.add_json(parser, "model")
-    common.add_detector_options(parser, conf=0.25)
+    arguments.add_json(parser, "model")
+    arguments.add_detector_options(parser, conf=0.25)
     parser.set_defaults(conf=None)
-    common.run(parser, _bench, argv)
+    console.run(parser, _bench, argv)
 
 
 def _bench(args: argparse.Namespace) -> None:
@@ -52,7 +53,7 @@ def _bench(args: argparse.Namespace) -> None:
     with json_lines.appending(args.json, json_lines.RESULTS, Inputs(args.models)) as write_json:
         for path in _build_matrix(args.models) if args.matrix else args.models:
             if _is_foreign(path):
-                from yolo_edge.jetson.foreign_engine import benchmark_foreign
+                from yolo_edge.jetson.benchmark.foreign_engine import benchmark_foreign
 
                 log.info("%s has no description beside it, so only its network can be timed", path)
                 result = benchmark_foreign(path, frames, args.runs, args.layers, board, sensors)
@@ -60,7 +61,7 @@ def _bench(args: argparse.Namespace) -> None:
                 result = _measure(args, path, frames, board, sensors)
             write_json(result)
             if args.json != "-":
-                common.say(as_text(result) + "\n")
+                console.say(as_text(result) + "\n")
 
 
 def _is_foreign(path: Path) -> bool:
@@ -82,16 +83,16 @@ def _build_matrix(exports: Sequence[Path]) -> List[Path]:
 
 
 def _frames(source: Optional[str]) -> List[np.ndarray]:
-    from yolo_edge.jetson.scene import drawn_frames
-    from yolo_edge.runtime.sources import Shots, find_sources
+    from yolo_edge.jetson.benchmark.scene import drawn_frames
+    from yolo_edge.video.sources import Shots, find_sources
 
     if source is None:
         return drawn_frames()
-    return [shot.picture[..., :3].copy() for shot in itertools.islice(Shots(find_sources([source])), _MAX_FRAMES)]
+    return [shot.image[..., :3].copy() for shot in itertools.islice(Shots(find_sources([source])), _MAX_FRAMES)]
 
 
 def _detector_options(args: argparse.Namespace, path: Path, frame: np.ndarray) -> Dict[str, Any]:
-    options, usual = common.detector_options(args), Settings().conf
+    options, usual = arguments.detector_options(args), Settings().conf
     if args.conf is not None:
         return options
     conf = usual if args.source else benchmark.threshold_with_objects(path, frame, options)

@@ -10,43 +10,47 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, Optional, Sequence
 
-from yolo_edge import Detector, Pipeline, Result, YoloEdgeError, read_sources
-from yolo_edge.cli import common, json_lines
-from yolo_edge.cli.signals import uninterrupted
-from yolo_edge.outputs import Inputs
-from yolo_edge.runtime.description import description_path
-from yolo_edge.runtime.streams.addresses import CAPTURES
+from yolo_edge.base import console
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.base.outputs import Inputs
+from yolo_edge.base.signals import uninterrupted
+from yolo_edge.cli import arguments, json_lines
+from yolo_edge.model.description import description_path
+from yolo_edge.runtime.detector import Detector
+from yolo_edge.video.addresses import CAPTURES
+from yolo_edge.video.pipeline import Pipeline, Result
+from yolo_edge.video.source_list import read_sources
 
 if TYPE_CHECKING:
-    from yolo_edge.runtime.sources import Source
+    from yolo_edge.video.sources import Source
 
 log = logging.getLogger(__name__)
 
-_SOURCES = "a picture, a video file, a folder, rtsp://HOST/PATH, usb://N, csi://N or gst:PIPELINE"
+_SOURCES = "an image, a video file, a folder, rtsp://HOST/PATH, usb://N, csi://N or gst:PIPELINE"
 
 
 def main(argv: Optional[Sequence[str]] = None) -> None:
-    parser = common.make_parser("yolo-detect", "Find objects in pictures, videos and cameras.")
+    parser = console.make_parser("yolo-detect", "Find objects in images, videos and cameras.")
     add = parser.add_argument
     add("model", type=Path, help="a .trt engine or an .onnx export")
     add("sources", nargs="*", metavar="source", help=_SOURCES)
     add("--sources-from", type=Path, metavar="FILE", help="one source a line; keeps passwords out of the process list")
-    common.add_json(parser, "frame")
+    arguments.add_json(parser, "frame")
     add("--save", type=Path, metavar="PATH", help="draw the boxes, into a file or a folder")
     add("--show", action="store_true", help="draw the boxes in a window; q stops")
     add("--capture", choices=CAPTURES, default="auto", help="what reads cameras and videos")
     add("--timeout", type=float, default=5, metavar="S", help="without a frame, until a camera is offline (default: 5)")
-    common.add_detector_options(parser, conf=0.25)
-    common.run(parser, _detect, argv)
+    arguments.add_detector_options(parser, conf=0.25)
+    console.run(parser, _detect, argv)
 
 
 def _detect(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from yolo_edge.runtime.annotation import show
-    from yolo_edge.runtime.saving import is_earlier_result
-    from yolo_edge.runtime.sources import expected_frames
-    from yolo_edge.runtime.streams.feeds import FileFeed
+    from yolo_edge.video.annotation import show
+    from yolo_edge.video.feeds import FileFeed
+    from yolo_edge.video.saving import is_earlier_result
+    from yolo_edge.video.sources import expected_frames
 
     names = [*args.sources, *(read_sources(args.sources_from) if args.sources_from else [])]
     if not names:
@@ -56,7 +60,7 @@ def _detect(args: argparse.Namespace) -> None:
     if args.save and args.json and os.path.realpath(str(args.save)) == os.path.realpath(args.json):
         raise YoloEdgeError("--save and --json name the same file; give each its own")
     with contextlib.ExitStack() as scope:
-        detector = scope.enter_context(Detector(args.model, **common.detector_options(args)))
+        detector = scope.enter_context(Detector(args.model, **arguments.detector_options(args)))
         excluding = functools.partial(is_earlier_result, out=args.save) if args.save else None
         pipeline = Pipeline(detector, names, timeout=args.timeout, capture=args.capture, excluding=excluding)
         scope.callback(pipeline.close)  # after the files are finished, since it can wait for a camera
@@ -74,7 +78,7 @@ def _detect(args: argparse.Namespace) -> None:
         bar = scope.enter_context(tqdm(total=total, unit=" frames", leave=False, disable=silent))
         for result in pipeline:
             if args.json is None:
-                common.say(_tally(result))
+                console.say(_tally(result))
             write_json(_record(result))
             save(result)
             if args.show and not show(result):
@@ -87,7 +91,7 @@ def _detect(args: argparse.Namespace) -> None:
 
 @contextlib.contextmanager
 def _saving(sources: Sequence["Source"], out: Optional[Path], inputs: Inputs) -> Iterator[Callable[[Result], None]]:
-    from yolo_edge.runtime.saving import Saver
+    from yolo_edge.video.saving import Saver
 
     if out is None:
         yield lambda _: None

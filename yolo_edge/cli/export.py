@@ -9,11 +9,12 @@ import sys
 from pathlib import Path
 from typing import Any, Dict, Optional, Sequence, Tuple
 
-from yolo_edge.cli import common
-from yolo_edge.errors import YoloEdgeError
-from yolo_edge.plugins.structs import DECODES
-from yolo_edge.runtime.description import description_path, require_target
-from yolo_edge.runtime.tensorrt_api import installed_libraries
+from yolo_edge.base import console
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.cli import arguments
+from yolo_edge.model.description import description_path, require_target
+from yolo_edge.model.heads.anchor_based import DECODES
+from yolo_edge.runtime.trt.api import installed_libraries
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def _classes(text: str) -> Sequence[str]:
 
 
 def main(argv: Optional[Sequence[str]] = None) -> None:
-    parser = common.make_parser("yolo-export", "Export a trained model to ONNX, and build its TensorRT engine.")
+    parser = console.make_parser("yolo-export", "Export a trained model to ONNX, and build its TensorRT engine.")
     add = parser.add_argument
     add("model", help="Darknet weights, a PyTorch checkpoint, yolov4-tiny or yolov5n; or an export to build")
     add("-o", "--out", type=Path, help="where to write (default: NAME.onnx here; an engine goes beside its export)")
@@ -43,17 +44,17 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
     add("--names", type=Path, metavar="FILE", help="class names, one a line (default: in or beside the model)")
     add("--size", type=_size, metavar="WxH", help="the network's input (default: the model's own)")
     add("--camera", type=_size, metavar="WxH", help="the frames' size: cuts the input's shorter side to their shape")
-    add("--batch", type=common.positive, metavar="N", help="the largest batch (default: 1, or 8 with --for)")
+    add("--batch", type=arguments.positive, metavar="N", help="the largest batch (default: 1, or 8 with --for)")
     add("--classes", type=_classes, metavar="A,B", help="keep only these, by name or number")
-    add("--drop-levels", type=common.positive, metavar="N", help="remove the N heads of largest stride")
+    add("--drop-levels", type=arguments.positive, metavar="N", help="remove the N heads of largest stride")
     add("--decode", choices=DECODES, help="how box sizes are decoded; most state dicts need it")
-    common.add_nms_rule(parser)
+    arguments.add_nms_rule(parser)
 
     add = parser.add_argument_group("the engine").add_argument
     add("--fp16", action="store_true", help="build it in FP16 (default: FP32)")
     add("--int8", action="store_true", help="build it in INT8, with FP16 for the rest")
     add("--no-plugin", action="store_true", help="leave NMS out of it; Detector runs the same kernels")
-    add("--workspace", type=common.positive, metavar="MB", help="for the builder (default: half of free memory)")
+    add("--workspace", type=arguments.positive, metavar="MB", help="for the builder (default: half of free memory)")
     add("--onnx-only", action="store_true", help="build none")
     add("--for", dest="host", choices=["triton"], help="write a model repository, OUT-triton, in place of OUT.trt")
     add("--conf", type=float, metavar="C", help="with --for or --calib: the deployed threshold (default: 0.25)")
@@ -61,10 +62,10 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
 
     add = parser.add_argument_group("INT8 calibration").add_argument
     add("--calib", type=Path, metavar="PATH", help="a folder, a list file, a dataset yaml, obj.data or a video")
-    add("--pictures", type=common.positive, metavar="N", help="use at most this many (default: 256)")
+    add("--images", "--pictures", type=arguments.positive, metavar="N", help="use at most this many (default: 256)")
     add("--min-agreement", type=float, metavar="P", help="percent of recall and precision against FP32 (default: 90)")
-    add("--max-ap-loss", type=float, metavar="AP", help="where the pictures have labels (default: 2)")
-    common.run(parser, _export, argv)
+    add("--max-ap-loss", type=float, metavar="AP", help="where the images have labels (default: 2)")
+    console.run(parser, _export, argv)
 
 
 def _given(args: argparse.Namespace, *names: str) -> Dict[str, Any]:
@@ -80,9 +81,9 @@ def _refuse_idle_options(args: argparse.Namespace, exported: bool) -> None:
         (args.int8, ["fp16"], "does not go with --int8, which uses FP16 for the rest already"),
         (not args.host, ["iou"], "is built in only with --for; give it to yolo-detect or Detector"),
         (not (args.host or args.calib), ["conf"], "applies only with --for or --calib; give it to yolo-detect"),
-        (not args.calib, ["pictures", "min_agreement", "max_ap_loss"], "needs --calib"),
+        (not args.calib, ["images", "min_agreement", "max_ap_loss"], "needs --calib"),
         (not args.int8, ["calib"], "needs --int8"),
-        (not (args.calib or exported), ["int8"], "needs --calib PATH, with pictures of the real scene"),
+        (not (args.calib or exported), ["int8"], "needs --calib PATH, with images of the real scene"),
     ]
     for applies, names, reason in rules:
         for name, value in _given(args, *names).items():
@@ -90,31 +91,48 @@ def _refuse_idle_options(args: argparse.Namespace, exported: bool) -> None:
                 raise YoloEdgeError(f"--{name.replace('_', '-')} {reason}")
 
 
+def _precision(args: argparse.Namespace) -> str:
+    if args.int8:
+        return "int8"
+    return "fp16" if args.fp16 else "fp32"
+
+
 def _export(args: argparse.Namespace) -> None:
     exported = Path(args.model).suffix.lower() in (".onnx", ".trt")
     _refuse_idle_options(args, exported)
-    args.precision = "int8" if args.int8 else "fp16" if args.fp16 else "fp32"
+    args.precision = _precision(args)
     if exported and not args.calib:
-        common.say(_build(args, Path(args.model), args.out))
+        console.say(_build(args, Path(args.model), args.out))
         return
     export = _write_onnx(args, exported)
     if args.onnx_only:
         return
     if installed_libraries():
-        common.say(_build(args, export, None))
+        console.say(_build(args, export, None))
         return
-    flags = [f"--{args.precision}"] * (args.precision != "fp32") + ["--no-plugin"] * args.no_plugin
-    if args.workspace:
-        flags += ["--workspace", str(args.workspace)]
-    if args.host:
-        flags += ["--for", args.host, *(f"--{name}={value}" for name, value in _given(args, "conf", "iou").items())]
     log.info("TensorRT is not installed here. Copy %s and %s to the board, and run:", export, description_path(export))
-    log.info("    %s", " ".join(["yolo-export", shlex.quote(export.name), *flags]))
+    log.info("    %s", _board_command(args, export))
+
+
+def _board_command(args: argparse.Namespace, export: Path) -> str:
+    words = ["yolo-export", shlex.quote(export.name)]
+    if args.precision != "fp32":
+        words.append(f"--{args.precision}")
+    if args.no_plugin:
+        words.append("--no-plugin")
+    if args.workspace:
+        words += ["--workspace", str(args.workspace)]
+    if args.host:
+        words += ["--for", args.host]
+        words += [f"--{name}={value}" for name, value in _given(args, "conf", "iou").items()]
+    return " ".join(words)
 
 
 def _write_onnx(args: argparse.Namespace, exported: bool) -> Path:
     name = re.sub(r"\.(pt|pth|weights|backup|onnx)$", "", Path(args.model).name, flags=re.IGNORECASE) + ".onnx"
-    out = Path(name) if args.out is None else args.out / name if args.out.is_dir() else args.out
+    out = args.out or Path()
+    if out.is_dir():
+        out = out / name
     if out.suffix != ".onnx":
         raise YoloEdgeError(f"-o names the export, which ends in .onnx, not {out}; the engine goes beside it")
     if tuple(sys.version_info) < (3, 10):
@@ -124,7 +142,7 @@ def _write_onnx(args: argparse.Namespace, exported: bool) -> Path:
 
     # Idle OpenMP threads spin, and on a busy machine keep the core from the one they wait for. Read as torch loads.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    options = _given(args, *_MODEL_OPTIONS, "nms", "beta", "pictures")
+    options = _given(args, *_MODEL_OPTIONS, "nms", "beta", "images")
     if args.host and not exported:
         options.setdefault("batch", _SERVER_BATCH)
     if args.calib:
@@ -136,13 +154,13 @@ def _write_onnx(args: argparse.Namespace, exported: bool) -> Path:
         from yolo_edge.export import export_file
 
         export_file(args.model, out, **options)
-    common.say(out)
+    console.say(out)
     return out
 
 
 def _build(args: argparse.Namespace, export: Path, out: Optional[Path]) -> Path:
     if args.host:
-        from yolo_edge.runtime.triton import build_repository
+        from yolo_edge.runtime.builder.hosts.triton import build_repository
 
         return build_repository(export, out, **_given(args, "precision", "nms", "beta", "conf", "iou"))
     from yolo_edge.runtime.builder import build_engine

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 from typing import Any, Callable, Iterator, Optional, Set
 
-from yolo_edge.cli.signals import uninterrupted
-from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import require_writable
-from yolo_edge.outputs import Growing, Inputs, Kind, holds_something, require_replaceable
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.base.files import require_writable
+from yolo_edge.base.outputs import Growing, Inputs, Kind, holds_something, require_replaceable
+from yolo_edge.base.signals import uninterrupted
 
 log = logging.getLogger(__name__)
 

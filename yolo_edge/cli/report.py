@@ -5,17 +5,17 @@ import logging
 from pathlib import Path
 from typing import Optional, Sequence
 
-from yolo_edge.cli import common
+from yolo_edge.base import console
 from yolo_edge.jetson.report import as_markdown, draw_chart, measured_rows, published_rows
 
 log = logging.getLogger(__name__)
 
 
 def main(argv: Optional[Sequence[str]] = None) -> None:
-    parser = common.make_parser("yolo-report", "Merge saved results into a Markdown table, beside published figures.")
+    parser = console.make_parser("yolo-report", "Merge saved results into a Markdown table, beside published figures.")
     parser.add_argument("results", nargs="+", type=Path, metavar="file", help="from yolo-bench or yolo-eval --json")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw speed against AP, as .png, .svg or .pdf")
-    common.run(parser, _report, argv)
+    console.run(parser, _report, argv)
 
 
 def _report(args: argparse.Namespace) -> None:
@@ -25,4 +25,4 @@ def _report(args: argparse.Namespace) -> None:
         draw_chart(rows, args.chart)
         if any(row.ap is None for row in measured):
             log.warning("results with no AP are not in the chart; add the files of yolo-eval --json")
-    common.say(as_markdown(rows))
+    console.say(as_markdown(rows))

@@ -2,6 +2,6 @@
 
 from yolo_edge.export.network import HeadSpec
 from yolo_edge.export.pipeline import export_file, export_module
-from yolo_edge.runtime.model import Nms
+from yolo_edge.model.spec import Nms
 
 __all__ = ["HeadSpec", "Nms", "export_file", "export_module"]

@@ -6,18 +6,26 @@ from fractions import Fraction
 
 from torch import nn
 
-from yolo_edge.runtime.model import Nms
+from yolo_edge.model.heads import Head
+from yolo_edge.model.heads.anchor_based import AnchorHead
+from yolo_edge.model.spec import Nms
 
 
 @dataclass(frozen=True)
 class HeadSpec:
     """How to decode one output of a module: logits shaped [batch, anchors * (5 + classes), height, width].
 
-    The defaults are YOLOv5's. Classic YOLOv4 has decode="exponential" and the scale_x_y of its cfg.
+    An anchor's channels are x, y, width, height, objectness and the classes. The defaults are YOLOv5's.
+
+    Attributes:
+        stride: The network pixels from one cell to the next, or those across and down.
+        anchors: The width and height of each anchor, in network pixels.
+        decode: "squared" if a side is its anchor's times (2 sigmoid(t))^2, or "exponential" if times e^t, as in YOLOv4.
+        scale_xy: How many cells wide the range of a centre is: `scale_x_y` in a cfg.
     """
 
     stride: int | tuple[int, int]
-    anchors: Sequence[Sequence[float]]  # width and height in network pixels
+    anchors: Sequence[Sequence[float]]
     decode: str = "squared"
     scale_xy: float = 2.0
 
@@ -30,6 +38,10 @@ class HeadSpec:
         if decode in (None, self.decode):
             return self
         return replace(self, decode=str(decode), scale_xy=2.0 if decode == "squared" else 1.0)
+
+    def as_head(self, tensor: str) -> Head:
+        anchors = tuple((float(across), float(down)) for across, down in self.anchors)
+        return AnchorHead(tensor, self.strides, anchors, self.decode, float(self.scale_xy))
 
 
 @dataclass(frozen=True)

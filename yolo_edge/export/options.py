@@ -4,20 +4,22 @@ import difflib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any
 
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.base.text_files import printable
 from yolo_edge.export.network import Network
-from yolo_edge.runtime.detector import with_nms
-from yolo_edge.runtime.model import MAX_SIDE, Head, Model
-from yolo_edge.text_files import printable
+from yolo_edge.model.spec import MAX_SIDE, Model
+
+Size = int | tuple[int, int]
 
 _MAX_TENSOR_VALUES = 1 << 31  # TensorRT's limit
 
 
 @dataclass(frozen=True)
 class Options:
-    size: tuple[int, int] | None = None
+    size: Size | None = None
     camera: tuple[int, int] | None = None
     batch: int = 1
     classes: Sequence[str | int] | None = None
@@ -26,26 +28,28 @@ class Options:
     beta: float | None = None
     decode: str | None = None
 
+    def given(self) -> list[str]:
+        """The names of those that are not at their defaults."""
+        return [field.name for field in fields(self) if getattr(self, field.name) != field.default]
 
-def parse_options(given: dict[str, Any]) -> Options:
-    known = [field.name for field in fields(Options)]
-    for name in sorted(given.keys() - set(known)):
-        raise YoloEdgeError(f"{name} is not an option of this export; its options are {', '.join(known)}")
-    return Options(**given)
+
+def _as_pair(size: Any, name: str) -> tuple[int, int]:
+    """One number is a square."""
+    pair = (size, size) if isinstance(size, int) else size
+    if not isinstance(pair, Sequence) or len(pair) != 2 or not all(isinstance(side, Integral) for side in pair):
+        raise YoloEdgeError(f"{name} is a whole number, or a width and a height such as (640, 384), not {size!r}")
+    return int(pair[0]), int(pair[1])
 
 
 def describe_whole(network: Network, options: Options) -> Model:
     """The model with all its heads and classes."""
-    width, height = _legal_size(network, options.size or network.size)
+    width, height = _legal_size(network, _as_pair(network.size if options.size is None else options.size, "size"))
     if options.camera is not None:
         if options.size is not None and width != height:
             raise YoloEdgeError(f"--camera sets the shorter side itself; give --size {max(width, height)} with it")
-        width, height = _fit_camera(options.camera, max(width, height), network.size_step)
+        width, height = _fit_camera(_as_pair(options.camera, "camera"), max(width, height), network.size_step)
     names = tuple(printable(str(name)) for name in network.names or range(network.class_count))
-    heads = []
-    for index, spec in enumerate(head.with_decode(options.decode) for head in network.heads):
-        anchors = tuple((float(across), float(down)) for across, down in spec.anchors)
-        heads.append(Head(f"head{index}", spec.strides, anchors, spec.decode, float(spec.scale_xy)))
+    heads = [spec.with_decode(options.decode).as_head(f"head{index}") for index, spec in enumerate(network.heads)]
     model = Model(
         family=network.family,
         width=width,
@@ -58,7 +62,7 @@ def describe_whole(network: Network, options: Options) -> Model:
         heads=tuple(heads),
         nms=network.nms._replace(multi_label=bool(network.nms.multi_label)),
     )
-    model = with_nms(model, options.nms, options.beta)
+    model = model.with_nms(options.nms, options.beta)
     model.validate()
     return model
 
@@ -73,7 +77,8 @@ def narrow(model: Model, options: Options) -> Model:
         return model
     if not options.classes:
         raise YoloEdgeError("the list of classes is empty; name at least one")
-    chosen = {class_id for wanted in options.classes for class_id in _class_ids(model.names, wanted)}
+    wanted_classes = [options.classes] if isinstance(options.classes, str) else options.classes
+    chosen = {class_id for wanted in wanted_classes for class_id in _class_ids(model.names, wanted)}
     return model._replace(class_ids=tuple(sorted(chosen)))
 
 

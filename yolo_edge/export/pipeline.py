@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -13,20 +12,20 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
-from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export import original, passes
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.base.files import PathLike
+from yolo_edge.base.outputs import Inputs
+from yolo_edge.export import passes, verify
 from yolo_edge.export.decode import add_decode
-from yolo_edge.export.download import RELEASES, download_release
 from yolo_edge.export.network import HeadSpec, Network
-from yolo_edge.export.options import Options, describe_whole, narrow, parse_options
-from yolo_edge.export.passes.classes import keep_channels, kept_channels
-from yolo_edge.export.readers import read_model
+from yolo_edge.export.options import Options, Size, describe_whole, narrow
+from yolo_edge.export.passes.classes import keep_channels
+from yolo_edge.export.readers.choice import read_model
+from yolo_edge.export.readers.download import RELEASES, download_release
 from yolo_edge.export.summary import measure, summarize
 from yolo_edge.export.tracing import trace
-from yolo_edge.files import PathLike
-from yolo_edge.outputs import Inputs
-from yolo_edge.runtime import description
-from yolo_edge.runtime.model import Model, Nms
+from yolo_edge.model import description
+from yolo_edge.model.spec import Model, Nms
 
 log = logging.getLogger(__name__)
 
@@ -34,15 +33,52 @@ _MAX_WEIGHT_BYTES = (1 << 31) - (1 << 25)  # an ONNX file ends at 2 GiB
 
 
 def export_file(
-    model: PathLike, out: PathLike, *, cfg: PathLike | None = None, names: PathLike | None = None, **options: Any
+    model: PathLike,
+    out: PathLike,
+    *,
+    cfg: PathLike | None = None,
+    names: PathLike | None = None,
+    size: Size | None = None,
+    camera: tuple[int, int] | None = None,
+    batch: int = 1,
+    classes: Sequence[str | int] | None = None,
+    drop_levels: int = 0,
+    nms: str | None = None,
+    beta: float | None = None,
+    decode: str | None = None,
 ) -> Path:
-    """Export Darknet weights, a checkpoint, or an official release by name. `options` are those of yolo-export."""
-    chosen, path = parse_options(options), Path(model)
-    description.require_target(Path(out), for_engine=False, inputs=Inputs([path]))
-    if str(model) in RELEASES and not path.is_file():
-        path = download_release(str(model))
-    network = read_model(path, Path(cfg) if cfg else None, Path(names) if names else None, chosen.decode)
-    return _export(network, Path(out), chosen, every_weight=True)
+    """Export a trained model to ONNX, check the result against it, and write it with its description.
+
+    Args:
+        model: Darknet weights, a PyTorch checkpoint, or the name of a release to download: "yolov4-tiny" or "yolov5n".
+        out: The `.onnx` file to write.
+        cfg: The Darknet cfg, if it is not beside the weights.
+        names: A file with a class name on each line, if the names are not in or beside the model.
+        size: The network's input, as one side of a square or as width and height. By default, the model's own.
+        camera: The frames' width and height. The input's shorter side is cut to their shape.
+        batch: The most frames that run at once.
+        classes: The only classes to keep, by name or number.
+        drop_levels: How many heads of the largest strides to remove.
+        nms: "iou" or "diou", in place of the model's own rule.
+        beta: The exponent of DIoU-NMS. Given alone, it selects DIoU.
+        decode: "squared" or "exponential", where the file does not say how box sizes are decoded.
+
+    Returns:
+        The path of the export.
+
+    Example:
+        >>> export_file("examples/shapes/shapes.weights", "wide.onnx", size=(320, 192), batch=4)
+    """
+    options = Options(size, camera, batch, classes, drop_levels, nms, beta, decode)
+    return export_with(Path(model), Path(out), options, cfg, names)
+
+
+def export_with(path: Path, out: Path, options: Options, cfg: PathLike | None, names: PathLike | None) -> Path:
+    description.require_target(out, for_engine=False, inputs=Inputs([path]))
+    if str(path) in RELEASES and not path.is_file():
+        path = download_release(str(path))
+    cfg_path, names_path = (Path(given) if given else None for given in (cfg, names))
+    return _export(read_model(path, cfg_path, names_path, options.decode), out, options, every_weight=True)
 
 
 def export_module(
@@ -51,24 +87,50 @@ def export_module(
     *,
     heads: Sequence[HeadSpec],
     names: Sequence[str],
-    size: tuple[int, int],
+    size: Size,
     channels: int = 3,
     resize: str = "letterbox",
     rule: Nms = Nms(),  # noqa: B008 (a tuple)
-    **options: Any,
+    camera: tuple[int, int] | None = None,
+    batch: int = 1,
+    classes: Sequence[str | int] | None = None,
+    drop_levels: int = 0,
+    nms: str | None = None,
+    beta: float | None = None,
+    decode: str | None = None,
 ) -> Path:
-    """Export a module that takes RGB from 0 to 1, as NCHW, and returns a list with one tensor for each head.
+    """Export a PyTorch module of your own. The module itself is left as it is.
 
-    `size` is the width and height. The module itself is left as it is.
+    The arguments from `camera` on are those of `export_file`.
+
+    Args:
+        module: It takes RGB from 0 to 1 as [batch, channels, height, width], and returns a list of the heads' logits.
+        out: The `.onnx` file to write.
+        heads: How to decode each of the module's outputs.
+        names: The classes' names, in order.
+        size: The input, as one side of a square or as width and height.
+        channels: 3, or 1 for a grey model.
+        resize: How frames were fitted to the input in training: "letterbox", "darknet-letterbox" or "stretch".
+        rule: The model's NMS rule. By default, plain IoU with several classes for a box.
+
+    Returns:
+        The path of the export.
+
+    Example:
+        >>> class Tiny(torch.nn.Conv2d):
+        ...     def forward(self, images):
+        ...         return [super().forward(images)]
+        >>> heads = [HeadSpec(stride=8, anchors=[(10, 13), (16, 30)])]
+        >>> export_module(Tiny(3, 14, 8, stride=8), "own.onnx", heads=heads, names=["cat", "dog"], size=64)
     """
-    chosen = parse_options(options)
+    options = Options(size, camera, batch, classes, drop_levels, nms, beta, decode)
     if isinstance(names, str | Mapping | Set):
         raise YoloEdgeError(f"names is a list in the order of the classes, not a {type(names).__name__}")
     description.require_target(Path(out), for_engine=False)
     step = math.lcm(*(stride for head in heads for stride in head.strides))
     own = copy.deepcopy(module).cpu().float()
-    network = Network(type(module).__name__, own, heads, len(names), names, channels, size, step, resize, rule)
-    return _export(network, Path(out), chosen, every_weight=False)
+    network = Network(type(module).__name__, own, heads, len(names), names, channels, (step, step), step, resize, rule)
+    return _export(network, Path(out), options, every_weight=False)
 
 
 def _export(network: Network, out: Path, options: Options, every_weight: bool) -> Path:
@@ -76,17 +138,17 @@ def _export(network: Network, out: Path, options: Options, every_weight: bool) -
     model, module = narrow(whole, options), network.module.eval()
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > _MAX_WEIGHT_BYTES:
         raise YoloEdgeError("the weights are over 2 GB, which is more than an ONNX file holds")
-    images = original.check_input(model)
-    heads = _kept_logits(original.run_module(module, whole, images, every_weight), whole, model)
+    images = verify.check_input(model)
+    heads = _kept_logits(verify.run_module(module, whole, images, every_weight), whole, model)
     content = _to_onnx(module, whole, model, images).SerializeToString()
-    original.verify_export(content, model, images, heads)
-    description.save(out, content, description.Description(model, original.expected_result(model, heads)))
+    verify.verify_export(content, model, images, heads)
+    description.save(out, content, description.Description(model, verify.expected_result(model, heads)))
     return out
 
 
 def _kept_logits(heads: list[np.ndarray], whole: Model, model: Model) -> list[np.ndarray]:
     return [
-        logits[:, kept_channels(len(head.anchors), len(whole.names), model.class_ids)]
+        logits[:, whole.layout.channels_for(head, model.class_ids)]
         for logits, head in zip(heads, whole.heads)
         if head in model.heads
     ]
@@ -100,9 +162,9 @@ def _to_onnx(module: nn.Module, whole: Model, model: Model, images: np.ndarray) 
         if head not in model.heads:
             graph.outputs.remove(output)
         elif model.class_ids != whole.class_ids:
-            keep_channels(graph, output, kept_channels(len(head.anchors), len(whole.names), model.class_ids))
+            keep_channels(graph, output, whole.layout.channels_for(head, model.class_ids))
     log.debug("graph passes: %s", passes.optimize(traced))
-    log.info("%s", summarize(model, measure(traced)))
+    log.info("%s", summarize(model, measure(traced), log.isEnabledFor(logging.DEBUG)))
     add_decode(graph, model)
     passes.tidy(traced)
     proto = ir.to_proto(traced)

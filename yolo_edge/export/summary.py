@@ -6,15 +6,16 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from yolo_edge.runtime.model import Model
+from yolo_edge.base import tables
+from yolo_edge.model.spec import Model
 
 _VIEWS = {"Split", "Slice", "Reshape", "Identity"}
 
 
 class Cost(NamedTuple):
     parameters: int
-    multiply_accumulates: int  # of the convolutions, for one picture
-    activation_values: int  # written for one picture, if no two nodes were fused
+    multiply_accumulates: int  # of the convolutions, for one image
+    activation_values: int  # written for one image, if no two nodes were fused
     nodes: int
 
 
@@ -46,18 +47,17 @@ def _shapes(model: ir.Model) -> dict[str, list[int]]:
     return {**shapes, **{name: list(tensor.shape.numpy()) for name, tensor in weights.items()}}
 
 
-def summarize(model: Model, cost: Cost) -> str:
+def summarize(model: Model, cost: Cost, verbose: bool) -> str:
     names = [model.names[class_id] for class_id in model.class_ids]
     rule = f"DIoU, beta {model.nms.beta:g}" if model.nms.kind == "diou" else "IoU"
     rows = [
         ("family", model.family),
         ("input", f"width {model.width}, height {model.height}, {model.resize}, batch up to {model.batch}"),
         ("classes", f"{len(names)}: {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}"),
-        *(
-            ("head", f"stride {max(h.stride)}, {len(h.anchors)} anchors, {h.decode} decode, scale_x_y {h.scale_xy:g}")
-            for h in model.heads
-        ),
+        ("heads", f"{model.layout.kind}, at strides {', '.join(str(max(head.stride)) for head in model.heads)}"),
         ("NMS", f"{rule}, {'multi-label' if model.nms.multi_label else 'best class'}"),
         ("cost", f"{cost.parameters / 1e6:.2f} M parameters, {2 * cost.multiply_accumulates / 1e9:.2f} GFLOPs"),
     ]
-    return "\n".join(f"{label:8} {text}" for label, text in rows)
+    if verbose:
+        rows += [(f"stride {max(head.stride)}", model.layout.summary(head)) for head in model.heads]
+    return tables.aligned(rows)

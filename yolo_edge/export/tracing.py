@@ -10,8 +10,8 @@ import torch
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 from torch import Tensor, nn
 
-from yolo_edge.errors import YoloEdgeError
-from yolo_edge.runtime.model import INPUT_NAME, Model
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.model.spec import INPUT_NAME, Model
 
 OPSET, IR_VERSION = 13, 7  # the newest that TensorRT 8.2 reads
 _FOLDED_SIZE = 1 << 13  # smaller weights may take part in constant arithmetic

@@ -73,13 +73,14 @@ def read_board(root: Path = ROOT) -> Board:
     compatible = "".join(read_file(tree / "compatible") for tree in trees)
     l4t = _find(r"R(\d+) \(release\), REVISION: (\d+)\.(\d+)", read_file(root / "etc/nv_tegra_release"))
     module = next((name for pattern, name in _MODULES if re.search(pattern, compatible)), None)
-    name = f"Jetson {module}" if module else "Jetson of unknown model" if l4t else None  # as in a container
+    if module is None and l4t is not None:  # as in a container
+        module = "of unknown model"
     toolkit = "".join(read_file(root / "usr/local/cuda" / file) for file in ("version.txt", "version.json"))
     memory = read_file(root / "proc/meminfo")
     sizes = [_find(rf"{key}: *(\d+)", memory) for key in ("MemTotal", "MemAvailable", "SwapTotal")]
     total, available, swap = (None if size is None else int(size) >> 10 for size in sizes)
     return Board(
-        name=name,
+        name=module and f"Jetson {module}",
         l4t=l4t,
         jetpack=l4t and _JETPACKS.get(l4t.rpartition(".")[0], _JETPACK_SERIES.get(l4t.partition(".")[0])),
         cuda=_find(r"(\d+\.\d+)\.\d+", toolkit),

@@ -7,14 +7,14 @@ from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-import yolo_edge
-from yolo_edge.errors import NoPycudaError, YoloEdgeError
+from yolo_edge.base.errors import NoPycudaError, SetupError, YoloEdgeError
+from yolo_edge.base.version import VERSION
 from yolo_edge.jetson.board import ROOT, Board, read_board, read_file
 from yolo_edge.jetson.probes import Probe, probe_stack
 from yolo_edge.jetson.sensors import Sensors
 from yolo_edge.plugins.build import find_nvcc
+from yolo_edge.runtime.trt.cuda import fast_precisions
 
-_FAST_PRECISIONS = {"53": "FP16", "60": "FP16", "61": "INT8", "62": "FP16"}
 _REBUILD_PYCUDA = (
     "PATH=/usr/local/cuda/bin:$PATH pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps pycuda"
 )
@@ -61,7 +61,7 @@ def diagnose(root: Path = ROOT) -> Diagnosis:
 def _facts(board: Board, found: Dict[str, Probe]) -> List[Tuple[str, str]]:
     gpu = found["GPU"].answer
     facts = [
-        ("yolo-edge", yolo_edge.__version__),
+        ("yolo-edge", VERSION),
         ("board", board.name or "not a Jetson"),
         ("JetPack", board.l4t and f"{board.jetpack or 'unknown'} (L4T {board.l4t})"),
         ("power mode", board.power_mode),
@@ -69,13 +69,9 @@ def _facts(board: Board, found: Dict[str, Probe]) -> List[Tuple[str, str]]:
         ("Python", f"{sys.version.split()[0]}, NumPy {np.__version__}"),
         ("CUDA", board.cuda or _nvcc_version() or "not found"),
         *((name, f"none: {error}" if error else answer) for name, (answer, error) in found.items()),
-        ("fast", gpu and _fast_precisions(gpu.rpartition("sm_")[2])),
+        ("fast", gpu and (", ".join(fast_precisions(gpu.rpartition("sm_")[2])) or "FP32 only")),
     ]
     return [(name, text) for name, text in facts if text]
-
-
-def _fast_precisions(architecture: str) -> str:
-    return "FP16, INT8" if int(architecture) >= 70 else _FAST_PRECISIONS.get(architecture, "FP32 only")
 
 
 def _nvcc_version() -> Optional[str]:
@@ -111,15 +107,17 @@ def _toolkit_faults(root: Path, board: Board, found: Dict[str, Probe]) -> Iterat
         fix = "sudo apt install nvidia-jetpack" if board.name else "install yolo-edge with its [gpu] extra"
         yield Fault("TensorRT is not installed", fix)
     for part, consequence in (("kernels", "no engine can run"), ("plugin", "engines will have no plugin")):
-        if part in found and found[part].error:
-            cause, _, fix = str(found[part].error).partition("; ")
-            yield Fault(f"{consequence}: {cause}", fix or "yolo-doctor -v shows all that the compiler said")
+        error = found[part].error if part in found else None
+        if isinstance(error, SetupError):
+            yield Fault(f"{consequence}: {error.cause}", error.fix)
+        elif error is not None:
+            yield Fault(f"{consequence}: {error}", "yolo-doctor -v shows all that the compiler said")
 
 
 def _video_faults(found: Dict[str, Probe]) -> Iterator[Fault]:
     if found["OpenCV"].error:
         fix = "sudo apt install nvidia-opencv; it needs JetPack's own NumPy, so uninstall any that pip added"
-        yield Fault(f"no picture can be read without OpenCV ({found['OpenCV'].error})", fix)
+        yield Fault(f"no image can be read without OpenCV ({found['OpenCV'].error})", fix)
     if found["GStreamer"].error:
         fix = "sudo apt install python3-gi gir1.2-gstreamer-1.0, and make the venv with --system-site-packages"
         yield Fault("without GStreamer there are no CSI cameras and no hardware decoding", fix)

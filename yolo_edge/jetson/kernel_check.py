@@ -4,17 +4,18 @@ from typing import Any, List, Sequence
 
 import numpy as np
 
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.model.settings import Settings
+from yolo_edge.model.spec import RESIZE_FILLS, Model
+from yolo_edge.plugins.abi import HEAD_FORMATS, kernel_config
 from yolo_edge.plugins.library import load_library
-from yolo_edge.plugins.structs import HEAD_FORMATS, Settings
-from yolo_edge.runtime.cuda import Gpu
-from yolo_edge.runtime.detections import Found
+from yolo_edge.runtime.detections import RawDetections
 from yolo_edge.runtime.frames import Nv12, as_frame
-from yolo_edge.runtime.model import RESIZE_FILLS, Model
-from yolo_edge.runtime.postprocess import Postprocessor
-from yolo_edge.runtime.preprocess import Preprocessor
-from yolo_edge.runtime.results import Results
-from yolo_edge.runtime.staging import FrameTable, Uploader
+from yolo_edge.runtime.host.postprocess import Postprocessor
+from yolo_edge.runtime.host.preprocess import Preprocessor
+from yolo_edge.runtime.trt.cuda import Gpu
+from yolo_edge.runtime.trt.outputs import OutputBuffer
+from yolo_edge.runtime.trt.staging import FrameTable, Uploader
 
 _RESIZE_LEVELS = 3.2  # the kernel converts NV12 as OpenCV does on x86, and on ARM that rounds a few levels apart
 
@@ -34,13 +35,13 @@ def in_layout(head: np.ndarray, layout: str) -> np.ndarray:
     return np.concatenate([head, padding], axis=1).reshape(batch, -1, group, height, width).transpose(0, 1, 3, 4, 2)
 
 
-def preprocess_on_gpu(model: Model, pictures: Sequence[Any], dtype: Any = np.float32) -> np.ndarray:
-    gpu, shape = Gpu(), (len(pictures), model.channels, model.height, model.width)
+def preprocess_on_gpu(model: Model, images: Sequence[Any], dtype: Any = np.float32) -> np.ndarray:
+    gpu, shape = Gpu(), (len(images), model.channels, model.height, model.width)
     library = load_library(gpu.architecture)
     with gpu:
         stream, uploader, table = gpu.stream(), Uploader(gpu, library, model), FrameTable(gpu, model)
         out = gpu.buffer(np.dtype(dtype).itemsize * int(np.prod(shape)))
-        upload = uploader.upload([as_frame(picture) for picture in pictures])
+        upload = uploader.upload([as_frame(image) for image in images])
         table.write(upload.frames, Settings())
         uploader.hand_over(upload, stream)
         gpu.upload(table.buffer, stream)
@@ -54,12 +55,12 @@ def preprocess_on_gpu(model: Model, pictures: Sequence[Any], dtype: Any = np.flo
 
 def detect_on_gpu(
     model: Model, heads: Sequence[np.ndarray], settings: Sequence[Settings], layout: str = "LINEAR"
-) -> List[Found]:
-    """`settings` has one row for each picture. Outputs and workspace start as rubbish, as they do in an engine."""
+) -> List[RawDetections]:
+    """`settings` has one row for each image. Outputs and workspace start as rubbish, as they do in an engine."""
     gpu, batch = Gpu(), len(settings)
-    library, config = load_library(gpu.architecture), model.kernel_config(model.default_settings(), overridable=True)
+    library, config = load_library(gpu.architecture), kernel_config(model, model.nms.settings(), overridable=True)
     with gpu:
-        stream, results = gpu.stream(), Results(gpu, batch, config.capacity)
+        stream, results = gpu.stream(), OutputBuffer(gpu, batch, config.capacity)
         results.buffer.host[:] = 0xFF
         gpu.upload(results.buffer, stream)
         addresses = [to_device(gpu, in_layout(head, layout), stream) for head in heads]
@@ -80,12 +81,12 @@ def check_resize(model: Model) -> str:
     bgr, bgrx, grey, nv12 = (
         random.randint(0, 256, shape, np.uint8) for shape in ((1080, 1920, 3), (481, 333, 4), (97, 120), (720, 640))
     )
-    pictures, worst = [bgr, bgrx, grey, Nv12(nv12)], 0.0
+    images, worst = [bgr, bgrx, grey, Nv12(nv12)], 0.0
     for resize in RESIZE_FILLS:
-        variant = model._replace(resize=resize, batch=len(pictures))
-        expected = Preprocessor(variant)([as_frame(picture) for picture in pictures])
+        variant = model._replace(resize=resize, batch=len(images))
+        expected = Preprocessor(variant)([as_frame(image) for image in images])
         for dtype in (np.float32, np.float16):
-            levels = 255 * np.abs(preprocess_on_gpu(variant, pictures, dtype) - expected).max()
+            levels = 255 * np.abs(preprocess_on_gpu(variant, images, dtype) - expected).max()
             if not levels <= _RESIZE_LEVELS:
                 raise YoloEdgeError(f"its {resize} in {dtype.__name__} is {levels:.1f} levels from OpenCV's")
             worst = max(worst, levels)
@@ -96,9 +97,9 @@ def check_nms(model: Model) -> str:
     """Logits come in steps and objectness is certain, so that no rounding can change the order of two scores."""
     random = np.random.RandomState(0)
     settings = [Settings(), Settings(0.6, 0.3, 0.6, True, True, 1000), Settings(0.01, 0.6, 1, True, False, 33)]
-    heads = [random.randint(-64, 64, (len(settings), *model.head_shape(head))) / 32 for head in model.heads]
-    for head, logits in zip(model.heads, heads):
-        objectness = logits[:, 4 :: logits.shape[1] // len(head.anchors)]
+    heads = [random.randint(-64, 64, (len(settings), *model.layout.shape(head))) / 32 for head in model.heads]
+    for logits in heads:
+        objectness = model.layout.planes(logits)[:, model.layout.gate_channels]
         objectness[:] = np.where(objectness > 1, 40, -40)
     expected = list(map(Postprocessor(model), zip(*heads), settings))
     for dtype, layout in HEAD_FORMATS:

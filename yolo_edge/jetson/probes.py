@@ -3,11 +3,11 @@
 import importlib
 from typing import Callable, Dict, NamedTuple, Optional
 
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.plugins.library import load_library
-from yolo_edge.runtime.child_process import in_child_process
-from yolo_edge.runtime.cuda import Gpu
-from yolo_edge.runtime.tensorrt_api import load_tensorrt
+from yolo_edge.runtime.builder.process import in_child_process
+from yolo_edge.runtime.trt.api import load_tensorrt
+from yolo_edge.runtime.trt.cuda import Gpu
 
 _PATIENCE_SECONDS = 300  # a Nano takes about a minute to compile the library
 _ELEMENTS = ("rtspsrc", "v4l2src", "jpegdec", "h264parse", "nvv4l2decoder", "nvvidconv", "nvarguscamerasrc")
@@ -53,7 +53,7 @@ def _version(module: str, attribute: str = "__version__") -> str:
 
 
 def _gstreamer() -> str:
-    from yolo_edge.runtime.streams import gstreamer
+    from yolo_edge.video.captures import gstreamer
 
     if gstreamer.load() is None:
         raise YoloEdgeError("PyGObject or the base plugins are not installed")
@@ -61,7 +61,7 @@ def _gstreamer() -> str:
 
 
 def _elements() -> str:
-    from yolo_edge.runtime.streams import gstreamer
+    from yolo_edge.video.captures import gstreamer
 
     return " ".join(filter(gstreamer.has_element, _ELEMENTS))
 

@@ -5,10 +5,11 @@ import csv
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import replacing
+from yolo_edge.base import tables
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.base.files import replacing
+from yolo_edge.base.outputs import marked, require_replaceable
 from yolo_edge.jetson.saved_results import Scored, Timed, read_results
-from yolo_edge.outputs import marked, require_replaceable
 
 _NOTE = (
     "Published rows are their authors' own figures, with AP on all of COCO val2017. Compare speeds only where the "
@@ -62,13 +63,13 @@ def _scores_of(run: Timed, scored: Sequence[Scored]) -> List[Scored]:
     matching = [score for score in scored if score.sha256 in (run.sha256, run.export_sha256)]
     # Exports that differ only in their descriptions share a checksum, so the name counts too. Then the latest wins.
     ranked = sorted(matching, key=lambda score: (score.sha256 == run.sha256, score.name == run.name))
-    best: Dict[Any, Scored] = {(score.data, score.pictures, score.marks): score for score in ranked}
+    best: Dict[Any, Scored] = {(score.data, score.images, score.marks): score for score in ranked}
     return sorted(best.values(), key=lambda score: (score.augmented, score.marks, score.data))
 
 
 def _with_score(row: Row, score: Scored, own: bool) -> Row:
     data = "/".join(Path(score.data).parts[-2:]) or score.data
-    note = f"AP {'' if own else 'of its ONNX export '}on {data} (pictures: {score.pictures}, classes: {score.classes})"
+    note = f"AP {'' if own else 'of its ONNX export '}on {data} (images: {score.images}, classes: {score.classes})"
     row = row._replace(ap=score.ap, marks=score.marks, source=f"{row.source}; {note}")
     # Augmentation runs the network three times, so the speed that was measured is not its speed.
     return row._replace(fps=None, timing="", watts=None) if score.augmented else row
@@ -79,16 +80,13 @@ def _marked(text: str, row: Row) -> str:
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
-    lines = [["Model", "Machine", "Precision", "Frames a second", "Timing", "AP", "Watts", "Source"], ["---"] * 8]
-    for row in rows:
-        fps, ap, watts = ("" if value is None else f"{value:.1f}" for value in (row.fps, row.ap, row.watts))
-        lines.append(
-            [row.model, row.machine, row.precision.upper(), fps, row.timing, _marked(ap, row), watts, row.source]
-        )
-    table = "\n".join(
-        "| " + " | ".join(" ".join(cell.split()).replace("|", r"\|") for cell in line) + " |" for line in lines
-    )
-    return f"{table}\n\n{_NOTE}"
+    titles = ["Model", "Machine", "Precision", "Frames a second", "Timing", "AP", "Watts", "Source"]
+    return f"{tables.markdown(titles, [_cells(row) for row in rows])}\n\n{_NOTE}"
+
+
+def _cells(row: Row) -> List[str]:
+    fps, ap, watts = ("" if value is None else f"{value:.1f}" for value in (row.fps, row.ap, row.watts))
+    return [row.model, row.machine, row.precision.upper(), fps, row.timing, _marked(ap, row), watts, row.source]
 
 
 def draw_chart(rows: Sequence[Row], path: Path) -> None:

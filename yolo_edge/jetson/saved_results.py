@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from yolo_edge.errors import YoloEdgeError
-from yolo_edge.jetson.benchmark import FORMAT, WHOLE
-from yolo_edge.text_files import parse_json, printable, read_text
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.base.text_files import parse_json, printable, read_text
+from yolo_edge.jetson.benchmark.timing import FORMAT, WHOLE
 
 EVALUATION_CONF = 0.001
 _MAX_MB = 256
@@ -31,7 +31,7 @@ class Scored(NamedTuple):
     sha256: str
     ap: float
     data: str
-    pictures: int
+    images: int
     classes: int
     augmented: bool
     marks: Tuple[str, ...]  # each way in which this is not the plain AP
@@ -92,7 +92,7 @@ def _scored(record: Dict[str, Any]) -> Scored:
         sha256=str(record["sha256"]),
         ap=float(record["ap"]),
         data=printable(record["data"]),
-        pictures=int(record["pictures"]),
+        images=int(record["pictures"]),
         classes=classes,
         augmented=bool(record["augment"]),
         marks=tuple(marks),

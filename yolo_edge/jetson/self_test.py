@@ -10,15 +10,15 @@ from typing import Callable, Iterator, NamedTuple, Optional
 
 import numpy as np
 
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.jetson.doctor import Abilities
+from yolo_edge.model import description
 from yolo_edge.plugins.library import load_library
-from yolo_edge.runtime import description
-from yolo_edge.runtime.builder import build_engine, find_stack
-from yolo_edge.runtime.child_process import in_child_process
-from yolo_edge.runtime.cuda import Gpu
+from yolo_edge.runtime.builder.engine import build_engine, find_stack
+from yolo_edge.runtime.builder.process import in_child_process
 from yolo_edge.runtime.detector import Detector
-from yolo_edge.runtime.streams.pipeline import Pipeline
+from yolo_edge.runtime.trt.cuda import Gpu
+from yolo_edge.video.pipeline import Pipeline
 
 # The sample model: yolo-export examples/shapes/shapes.weights --size 320x192 --batch 2 --onnx-only -o self_test.onnx
 EXPORT = Path(__file__).with_name("self_test.onnx")
@@ -81,7 +81,7 @@ def _check_engine(precision: str, path: Path) -> str:
 
 
 def _find_shapes(path: Path) -> str:
-    from yolo_edge.jetson.scene import drawn_frames
+    from yolo_edge.jetson.benchmark.scene import drawn_frames
 
     frames = drawn_frames()[:3]  # a full batch and a partial one
     with Detector(path, conf=0.5) as detector:
@@ -105,8 +105,8 @@ def _check_camera(model: Path) -> str:
         with Detector(model) as detector, Pipeline(detector, [source]) as pipeline:
             _await_first_frame(pipeline)
             for result in itertools.islice(pipeline, 3):
-                if np.abs(result.picture.mean(axis=(0, 1)) - (0, 0, 255)).max() > 30:
-                    raise YoloEdgeError(f"a red {pixel_format} frame arrives as BGR {result.picture[0, 0].tolist()}")
+                if np.abs(result.image.mean(axis=(0, 1)) - (0, 0, 255)).max() > 30:
+                    raise YoloEdgeError(f"a red {pixel_format} frame arrives as BGR {result.image[0, 0].tolist()}")
     return "GStreamer's test frames arrive with the right colours"
 
 

@@ -10,9 +10,9 @@ import sysconfig
 from pathlib import Path
 from typing import List, Optional, Sequence
 
-from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import cache_folder, replacing
-from yolo_edge.outputs import Kind, require_replaceable
+from yolo_edge.base.errors import SetupError, YoloEdgeError
+from yolo_edge.base.files import cache_folder, replacing
+from yolo_edge.base.outputs import Kind, require_replaceable
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def find_nvcc() -> str:
     folders = [os.path.join(home, "bin")] if home else [*os.get_exec_path(), "/usr/local/cuda/bin"]
     nvcc = shutil.which("nvcc", path=os.pathsep.join(folders))
     if nvcc is None:
-        raise YoloEdgeError("nvcc was not found; install the CUDA toolkit, or set CUDA_HOME to its folder")
+        raise SetupError("nvcc was not found", "install the CUDA toolkit, or set CUDA_HOME to its folder")
     return nvcc
 
 
@@ -52,12 +52,12 @@ def find_headers(tensorrt_major: Optional[int] = None) -> Path:
             text = (folder / "NvInferVersion.h").read_text(encoding="utf-8")
             majors = re.findall(r"#define (?:NV_TENSORRT_MAJOR|TRT_MAJOR_ENTERPRISE) +(\d+)", text)
             if tensorrt_major is not None and str(tensorrt_major) not in majors:
-                raise YoloEdgeError(
-                    f"the headers in {folder} are not those of TensorRT {tensorrt_major}, which is installed; "
-                    "set TENSORRT_INCLUDE_DIR to the matching ones"
+                raise SetupError(
+                    f"the headers in {folder} are not those of TensorRT {tensorrt_major}, which is installed",
+                    "set TENSORRT_INCLUDE_DIR to the matching ones",
                 )
             return folder
-    raise YoloEdgeError("TensorRT's headers were not found; set TENSORRT_INCLUDE_DIR to the folder of NvInfer.h")
+    raise SetupError("TensorRT's headers were not found", "set TENSORRT_INCLUDE_DIR to the folder of NvInfer.h")
 
 
 def compile_library(out: Path, architectures: Sequence[str], headers: Optional[Path], flags: Sequence[str] = ()) -> str:

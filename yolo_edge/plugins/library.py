@@ -6,9 +6,9 @@ import os
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_void_p
 from typing import Any, Optional, Sequence
 
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.plugins import build
-from yolo_edge.plugins.structs import Config
+from yolo_edge.plugins.abi import Config
 
 
 class Library:

@@ -3,9 +3,9 @@
 import abc
 from typing import Any, Dict, List, Optional, Sequence
 
-from yolo_edge.errors import YoloEdgeError
-from yolo_edge.plugins.structs import Settings
-from yolo_edge.runtime.detections import Found
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.model.settings import Settings
+from yolo_edge.runtime.detections import RawDetections
 from yolo_edge.runtime.frames import Frame
 
 
@@ -16,14 +16,14 @@ class Backend(abc.ABC):
     uses_cuda_graphs = False
 
     @abc.abstractmethod
-    def detect(self, frames: Sequence[Frame], settings: Settings) -> List[Found]:
+    def detect(self, frames: Sequence[Frame], settings: Settings) -> List[RawDetections]:
         """One answer for each of any number of frames."""
 
     def upload(self, frames: Sequence[Frame]) -> Any:
         """Do for up to one batch what can be done while another runs. The result is for `run`."""
         return frames
 
-    def run(self, uploaded: Any, settings: Settings) -> List[Found]:
+    def run(self, uploaded: Any, settings: Settings) -> List[RawDetections]:
         return self.detect(uploaded, settings)
 
     @abc.abstractmethod

@@ -1,11 +1,11 @@
 """What a detector finds."""
 
-from typing import Any, Dict, List, NamedTuple, Sequence
+from typing import Any, Dict, Iterator, List, NamedTuple, Sequence, Union, overload
 
 import numpy as np
 
 
-class Found(NamedTuple):
+class RawDetections(NamedTuple):
     """A backend's answer for one frame: network pixels, the heads' own class numbers, and status bits."""
 
     boxes: np.ndarray
@@ -17,32 +17,78 @@ class Found(NamedTuple):
         return np.column_stack([self.boxes, self.scores, self.classes])
 
 
+class Detection(NamedTuple):
+    """One object.
+
+    Attributes:
+        xyxy: Its left, top, right and bottom edges, in the frame's pixels.
+        score: From 0 to 1.
+        class_id: Its class's position in `Detector.names`.
+        name: Its class's name.
+    """
+
+    xyxy: np.ndarray
+    score: float
+    class_id: int
+    name: str
+
+
 class Detections:
-    """The objects in one frame, best first. The arrays belong to the caller."""
+    """The objects in one frame, best first. The arrays belong to the caller.
+
+    A mask, a slice or a list of positions selects other `Detections`. A position, or a loop, gives each `Detection`.
+
+    Attributes:
+        xyxy: An (n, 4) float32 array of left, top, right and bottom edges, in the frame's pixels and clipped to it.
+        scores: An (n,) array, from 0 to 1.
+        class_ids: An (n,) array of positions in `Detector.names`.
+        capped: Whether `max_detections` or the 30,000 candidates were reached, so that weaker objects may be missing.
+
+    Example:
+        >>> found = Detector("shapes.onnx")(cv2.imread("examples/shapes/scene.jpg"))
+        >>> for detection in found[found.scores > 0.5]:
+        ...     print(detection.name, detection.xyxy.round())
+    """
 
     __slots__ = ("_all_names", "capped", "class_ids", "scores", "xyxy")
 
     def __init__(
         self, xyxy: np.ndarray, scores: np.ndarray, class_ids: np.ndarray, all_names: Sequence[str], capped: bool
     ) -> None:
-        self.xyxy = xyxy  # (n, 4) float32, in the frame's pixels and clipped to it
-        self.scores = scores
-        self.class_ids = class_ids
-        self.capped = capped  # a limit was reached, so weaker objects may be missing
+        self.xyxy, self.scores, self.class_ids, self.capped = xyxy, scores, class_ids, capped
         self._all_names = all_names
 
     def __len__(self) -> int:
         return len(self.scores)
 
+    @overload
+    def __getitem__(self, which: int) -> Detection: ...
+
+    @overload
+    def __getitem__(self, which: Union[slice, Sequence[int], np.ndarray]) -> "Detections": ...
+
+    def __getitem__(self, which: Any) -> Union[Detection, "Detections"]:
+        if isinstance(which, (int, np.integer)):
+            class_id = int(self.class_ids[which])
+            return Detection(self.xyxy[which], float(self.scores[which]), class_id, self._all_names[class_id])
+        rows = np.arange(len(self))[which]
+        if rows.ndim != 1:
+            raise IndexError("Detections take a position, a slice, a list of positions or a mask of their length")
+        return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows], self._all_names, self.capped)
+
+    def __iter__(self) -> Iterator[Detection]:
+        return (self[position] for position in range(len(self)))
+
     def __repr__(self) -> str:
-        return "Detections({})".format(", ".join(f"{name} {score:.2f}" for name, score in zip(self.names, self.scores)))
+        return "Detections({})".format(", ".join(f"{one.name} {one.score:.2f}" for one in self))
 
     @property
     def names(self) -> List[str]:
+        """Each object's class name."""
         return [self._all_names[class_id] for class_id in self.class_ids]
 
     def to_list(self) -> List[Dict[str, Any]]:
-        """One dictionary an object, ready for JSON."""
+        """A dictionary for each object, as `yolo-detect --json` writes it."""
         columns = self.xyxy.tolist(), self.scores.tolist(), self.class_ids.tolist(), self.names
         return [
             {"xyxy": [round(edge, 2) for edge in box], "score": round(score, 5), "class_id": class_id, "name": name}

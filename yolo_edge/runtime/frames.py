@@ -1,19 +1,26 @@
-"""The pictures that Detector accepts."""
+"""The images that Detector accepts."""
 
 from typing import Any, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from yolo_edge.errors import YoloEdgeError
-from yolo_edge.plugins.structs import BGR, BGRX, GREY, NV12
+from yolo_edge.base.errors import YoloEdgeError
 
 MAX_FRAME_SIDE = 32768
+NV12 = "NV12"
+_FORMATS_BY_CHANNELS = {1: "grey", 3: "BGR", 4: "BGR"}  # a fourth channel is passed over
 
 
 class Nv12:
     """A frame as video decoders give it: BT.601, limited range, in host or device memory.
 
-    Pass one array of height * 3 / 2 rows, or the luma plane and the half-height plane of interleaved U and V.
+    Args:
+        luma: A uint8 array of height * 3 / 2 rows that holds both planes, or the luma plane alone.
+        chroma: With the latter, the half-height plane of interleaved U and V.
+
+    Example:
+        >>> planes = numpy.full((720 * 3 // 2, 1280), 128, numpy.uint8)
+        >>> found = Detector("shapes.onnx")(Nv12(planes))
     """
 
     def __init__(self, luma: Any, chroma: Any = None) -> None:
@@ -28,30 +35,38 @@ class DevicePlane(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """A checked picture. Its planes are both arrays or both DevicePlanes."""
+    """A checked image. Its planes are both arrays or both DevicePlanes."""
 
-    format: int
+    format: str
     size: Tuple[int, int]
     pixels: Any
     chroma: Any = None
 
+    @property
+    def pixel_bytes(self) -> int:
+        return _channels(self.pixels)
 
-def as_frame(picture: Any) -> Frame:
-    if isinstance(picture, Nv12):
-        return _nv12_frame(picture)
-    plane = _plane(picture)
-    channels = plane.shape[2] if len(plane.shape) == 3 else 1
-    if channels not in (GREY, BGR, BGRX):
+
+def _channels(plane: Any) -> int:
+    return plane.shape[2] if len(plane.shape) == 3 else 1
+
+
+def as_frame(image: Any) -> Frame:
+    if isinstance(image, Nv12):
+        return _nv12_frame(image)
+    plane = _plane(image)
+    pixel_format = _FORMATS_BY_CHANNELS.get(_channels(plane))
+    if pixel_format is None:
         raise YoloEdgeError(f"a frame's shape is (height, width) or (height, width, 1, 3 or 4), not {plane.shape}")
-    return Frame(channels, (plane.shape[1], plane.shape[0]), plane)
+    return Frame(pixel_format, (plane.shape[1], plane.shape[0]), plane)
 
 
-def _nv12_frame(picture: Nv12) -> Frame:
-    luma = _plane(picture.luma)
-    if picture.chroma is None:
+def _nv12_frame(image: Nv12) -> Frame:
+    luma = _plane(image.luma)
+    if image.chroma is None:
         luma, chroma = _split_rows(luma, luma.shape[0] * 2 // 3)
     else:
-        chroma = _plane(picture.chroma)
+        chroma = _plane(image.chroma)
     height, width = luma.shape[:2]
     chroma_shapes = (height // 2, width), (height // 2, width // 2, 2)
     if len(luma.shape) != 2 or not height or height % 2 or width % 2 or chroma.shape not in chroma_shapes:
@@ -68,16 +83,16 @@ def _split_rows(plane: Any, rows: int) -> Tuple[Any, Any]:
     return plane._replace(shape=(rows, *plane.shape[1:])), rest
 
 
-def _plane(picture: Any) -> Any:
-    if isinstance(picture, np.ndarray):
-        _require_picture(picture.dtype, picture.shape)
-        return picture
-    interface = getattr(picture, "__cuda_array_interface__", None)
+def _plane(image: Any) -> Any:
+    if isinstance(image, np.ndarray):
+        _require_image(image.dtype, image.shape)
+        return image
+    interface = getattr(image, "__cuda_array_interface__", None)
     if interface is None:
-        given = "None, as after a failed read" if picture is None else f"a {type(picture).__name__}"
+        given = "None, as after a failed read" if image is None else f"a {type(image).__name__}"
         raise YoloEdgeError(f"a frame must be a uint8 array, but this one is {given}")
     shape = tuple(interface["shape"])
-    _require_picture(np.dtype(interface["typestr"]), shape)
+    _require_image(np.dtype(interface["typestr"]), shape)
     pixel_strides = (shape[2], 1) if len(shape) == 3 else (1,)
     strides: Optional[Tuple[int, ...]] = interface.get("strides")
     if strides and any(size > 1 and a != b for size, a, b in zip(shape[1:], strides[1:], pixel_strides)):
@@ -86,7 +101,7 @@ def _plane(picture: Any) -> Any:
     return DevicePlane(interface["data"][0], pitch, shape, interface.get("stream") or 0)
 
 
-def _require_picture(dtype: np.dtype, shape: Tuple[int, ...]) -> None:
+def _require_image(dtype: np.dtype, shape: Tuple[int, ...]) -> None:
     if dtype != np.uint8:
         raise YoloEdgeError(f"a frame must be uint8 from 0 to 255, not {dtype}; convert it first")
     if len(shape) not in (2, 3):

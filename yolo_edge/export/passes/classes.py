@@ -1,17 +1,9 @@
 """Removing unwanted classes from the heads."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import onnx_ir as ir
 
 from yolo_edge.export.passes import editing as edit
-from yolo_edge.runtime.model import BOX_CHANNELS
-
-
-def kept_channels(anchor_count: int, class_count: int, class_ids: Sequence[int]) -> np.ndarray:
-    own = np.array([*range(BOX_CHANNELS), *(BOX_CHANNELS + class_id for class_id in class_ids)], np.int64)
-    return (np.arange(anchor_count)[:, None] * (BOX_CHANNELS + class_count) + own).ravel()
 
 
 def keep_channels(graph: ir.Graph, head: ir.Value, channels: np.ndarray) -> None:

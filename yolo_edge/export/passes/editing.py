@@ -60,6 +60,10 @@ def add(graph: ir.Graph, op_type: str, inputs: Sequence[ir.Value | np.ndarray], 
     return ir.node(op_type, values, attributes, graph=graph).outputs[0]
 
 
+def part(graph: ir.Graph, value: ir.Value, span: slice, axis: int) -> ir.Value:
+    return add(graph, "Slice", [value, np.array([span.start]), np.array([span.stop]), np.array([axis])])
+
+
 def substitute(old: ir.Value, new: ir.Value) -> None:
     """Whatever read `old` reads `new`. A graph output keeps its name."""
     if old.is_graph_output():

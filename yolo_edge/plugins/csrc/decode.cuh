@@ -1,4 +1,5 @@
-// How a raw head tensor, [batch, anchors * (5 + classes), height, width] of logits, is read.
+// What all kinds of head have in common. A head is [batch, slots * (box channels + classes), height, width] of logits.
+// What the channels mean is up to a Kind, the struct of one head_*.cuh. model/heads/layout.py is the twin of this file.
 #pragma once
 
 #include <cuda_fp16.h>
@@ -9,8 +10,6 @@ namespace yolo_edge {
 
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xffffffffu;
-constexpr int kObjectness = 4;
-constexpr int kFirstClass = 5;
 
 // A candidate: its score's bits above the complement of cell * classes + class.
 // Keys are unique, and descending order is by score, then cell, then class.
@@ -25,7 +24,7 @@ struct Tally {
 struct HeadStart {
     unsigned cell;
     unsigned block;
-    int anchor;
+    int slot;
 };
 
 // Every HeadFormat is [batch, groups, height, width, groupSize], where a group is some neighbouring channels:
@@ -70,19 +69,19 @@ __device__ __forceinline__ Settings settingsFor(const DetectArgs& args, int imag
     return settings;
 }
 
-// One anchor at one grid position.
+// One slot, such as an anchor, at one grid position.
 template <typename T>
 struct Cell {
     const T* values;  // of the position's first channel
     int groupSize;
     int groupShift;
     int area;
-    int firstChannel;  // of the anchor
+    int firstChannel;  // of the slot
     int head;
-    int anchor;
+    int slot;
     int position;
 
-    // A channel of the same anchor, `offset` positions further on.
+    // A channel of the same slot, `offset` positions further on.
     __device__ __forceinline__ float at(int offset, int channel) const {
         const int group = (firstChannel + channel) >> groupShift;
         const int withinGroup = firstChannel + channel - (group << groupShift);
@@ -93,13 +92,13 @@ struct Cell {
 };
 
 template <typename T>
-__device__ __forceinline__ Cell<T> cellAt(const DetectArgs& args, int image, int head, int anchor, int position) {
+__device__ __forceinline__ Cell<T> cellAt(const DetectArgs& args, int image, int head, int slot, int position) {
     const HeadTensor& tensor = args.tensors[head];
     const int area = args.config.heads[head].width * args.config.heads[head].height;
     const long long earlierGroups = static_cast<long long>(image) * tensor.groups * area + position;
     const T* values = static_cast<const T*>(tensor.values) + earlierGroups * tensor.groupSize;
-    const int firstChannel = anchor * (kFirstClass + args.config.classCount);
-    return {values, tensor.groupSize, tensor.groupShift, area, firstChannel, head, anchor, position};
+    const int firstChannel = slot * (args.config.firstClass + args.config.classCount);
+    return {values, tensor.groupSize, tensor.groupShift, area, firstChannel, head, slot, position};
 }
 
 template <typename T>
@@ -109,26 +108,6 @@ __device__ __forceinline__ Cell<T> findCell(const DetectArgs& args, int image, u
     const unsigned area = args.config.heads[head].width * args.config.heads[head].height;
     index -= args.starts[head].cell;
     return cellAt<T>(args, image, head, index / area, index % area);
-}
-
-__device__ __forceinline__ float decodeSize(float logit, int decode) {
-    if (decode == kExponential) return expf(logit);
-    const float root = 2.0f * sigmoid(logit);
-    return root * root;
-}
-
-// Corners in network pixels.
-template <typename T>
-__device__ __forceinline__ float4 decodeBox(const DetectArgs& args, const Cell<T>& cell) {
-    const float tx = cell[0], ty = cell[1], tw = cell[2], th = cell[3];
-    const Head head = args.config.heads[cell.head];
-    const int anchor = args.starts[cell.head].anchor + cell.anchor;
-    const float shift = 0.5f * (head.scaleXY - 1.0f);
-    const float x = (sigmoid(tx) * head.scaleXY - shift + cell.position % head.width) * head.strideX;
-    const float y = (sigmoid(ty) * head.scaleXY - shift + cell.position / head.width) * head.strideY;
-    const float halfWidth = 0.5f * decodeSize(tw, head.decode) * args.config.anchors[anchor][0];
-    const float halfHeight = 0.5f * decodeSize(th, head.decode) * args.config.anchors[anchor][1];
-    return make_float4(x - halfWidth, y - halfHeight, x + halfWidth, y + halfHeight);
 }
 
 }  // namespace yolo_edge

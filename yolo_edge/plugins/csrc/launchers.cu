@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gather.cuh"
+#include "head_anchor_based.cuh"
 #include "nms.cuh"
 #include "preprocess.cuh"
 
@@ -24,10 +25,16 @@ cudaError_t launch(void (*kernel)(Args), dim3 grid, dim3 block, Args& args, cuda
     return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, block, pointers, 0, stream);
 }
 
+template <typename Kind>
+cudaError_t launchDetection(DetectArgs& args, bool half, dim3 grid, cudaStream_t stream) {
+    const cudaError_t error = launch(half ? gather<__half, Kind> : gather<float, Kind>, grid, kGatherThreads, args, stream);
+    return error ? error : launch(half ? suppress<__half, Kind> : suppress<float, Kind>, grid.y, kNmsThreads, args, stream);
+}
+
 unsigned long long countCells(const Config& config) {
     unsigned long long cells = 0;
     for (int i = 0; i < config.headCount; ++i) {
-        cells += 1ull * config.heads[i].anchorCount * config.heads[i].width * config.heads[i].height;
+        cells += 1ull * config.heads[i].slotCount * config.heads[i].width * config.heads[i].height;
     }
     return cells;
 }
@@ -60,13 +67,14 @@ const char* yolo_edge_config_problem(const Config* config) {
     if (!within(config->headCount, 1, kMaxHeads)) return "it needs 1 to 8 heads";
     if (!within(config->classCount, 1, 1 << 16)) return "it needs 1 to 65,536 classes";
     if (!within(config->capacity, 1, kMaxDetections)) return "it needs room for 1 to 1,000 detections";
+    if (config->headKind != kAnchorBased || config->firstClass != AnchorBased::kObjectness + 1) return "its kind of head is unknown";
     int anchors = 0;
     for (int i = 0; i < config->headCount; ++i) {
         const Head& head = config->heads[i];
         if (!within(head.width, 1, 1 << 13) || !within(head.height, 1, 1 << 13)) return "a grid is empty or too large";
         if (!within(head.decode, kExponential, kSquared)) return "a head's decode is unknown";
-        if (!within(head.anchorCount, 1, kMaxAnchors - anchors)) return "it needs 1 to 128 anchors in all";
-        anchors += head.anchorCount;
+        if (!within(head.slotCount, 1, kMaxAnchors - anchors)) return "it needs 1 to 128 anchors in all";
+        anchors += head.slotCount;
     }
     if (countCells(*config) * config->classCount >= 1ull << 31) return "cells times classes must be under 2^31";
     return nullptr;
@@ -83,11 +91,11 @@ int yolo_edge_detect(const Config* config, const void* const* heads, int format,
     HeadStart next{};
     for (int i = 0; i < config->headCount; ++i) {
         const Head& head = config->heads[i];
-        args.tensors[i] = headTensor(heads[i], format, head.anchorCount * (kFirstClass + config->classCount));
+        args.tensors[i] = headTensor(heads[i], format, head.slotCount * (config->firstClass + config->classCount));
         args.starts[i] = next;
-        next.cell += head.anchorCount * head.width * head.height;
-        next.block += head.anchorCount * blocksFor(head.width * head.height, kGatherCells);
-        next.anchor += head.anchorCount;
+        next.cell += head.slotCount * head.width * head.height;
+        next.block += head.slotCount * blocksFor(head.width * head.height, kGatherCells);
+        next.slot += head.slotCount;
     }
     args.cellCount = next.cell;
     args.listCapacity = listCapacity(*config);
@@ -100,7 +108,5 @@ int yolo_edge_detect(const Config* config, const void* const* heads, int format,
     cudaError_t error = cudaMemsetAsync(args.tallies, 0, batch * sizeof(Tally), stream);
     if (error) return error;
     const bool half = format != kFloatLinear && format != kFloatChw32;
-    error = launch(half ? gather<__half> : gather<float>, dim3(next.block, batch), kGatherThreads, args, stream);
-    if (error) return error;
-    return launch(half ? suppress<__half> : suppress<float>, batch, kNmsThreads, args, stream);
+    return launchDetection<AnchorBased>(args, half, dim3(next.block, batch), stream);
 }

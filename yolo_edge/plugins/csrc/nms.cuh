@@ -7,7 +7,7 @@
 namespace yolo_edge {
 
 // Whether IoU - (d^2 / c^2)^beta exceeds the threshold. Built without fused multiply-add, this gives
-// bit for bit the answers of runtime/postprocess.py.
+// bit for bit the answers of runtime/host/nms.py.
 __device__ __forceinline__ bool suppresses(float4 a, float4 b, const Settings& settings) {
     const float width = fminf(a.z, b.z) - fmaxf(a.x, b.x);
     const float height = fminf(a.w, b.w) - fmaxf(a.y, b.y);
@@ -41,12 +41,12 @@ struct Kept {
 };
 
 // Keys are unique, so the number of greater ones is a key's place.
-template <typename T>
+template <typename T, typename Kind>
 __device__ __forceinline__ void sortAndDecode(const DetectArgs& args, int image, unsigned count, Chunk& chunk) {
     if (threadIdx.x < count) {
         const Key key = chunk.unsorted[threadIdx.x];
         const unsigned classes = args.config.classCount;
-        const float4 box = decodeBox(args, findCell<T>(args, image, keyId(key) / classes));
+        const float4 box = Kind::box(args, findCell<T>(args, image, keyId(key) / classes));
         unsigned place = 0;
 #pragma unroll 8
         for (unsigned other = 0; other < count; ++other) place += chunk.unsorted[other] > key;
@@ -93,7 +93,7 @@ __device__ __forceinline__ unsigned settleTile(const Chunk& chunk, unsigned star
     return survivors;
 }
 
-template <typename T>
+template <typename T, typename Kind>
 __global__ void __launch_bounds__(kNmsThreads, 2) suppress(const DetectArgs args) {
     __shared__ Selection selection;
     __shared__ Chunk chunk;
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kNmsThreads, 2) suppress(const DetectArgs args
     Key low = makeKey(settings.conf, ~0u);
     ListedKeys listed{list, tally.candidates};
     if (listed.count > args.listCapacity) {
-        const RescoredKeys<T> all{args, image, settings.conf, settings.multiLabel != 0.0f};
+        const RescoredKeys<T, Kind> all{args, image, settings.conf, settings.multiLabel != 0.0f};
         low = findCut(all, low, kAboveAllKeys, kMaxCandidates, args.listCapacity, selection);
         listed.count = copyKeys(all, low, kAboveAllKeys, list, selection);
         __syncthreads();
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kNmsThreads, 2) suppress(const DetectArgs args
         const bool last = listed.count - done <= kNmsThreads;
         const Key cut = last ? low : findCut(listed, low, high, kNmsThreads / 2, kNmsThreads, selection);
         const unsigned copied = copyKeys(listed, cut, high, chunk.unsorted, selection);
-        sortAndDecode<T>(args, image, copied, chunk);
+        sortAndDecode<T, Kind>(args, image, copied, chunk);
         const unsigned count = min(copied, considered - done);
 
         for (unsigned start = 0; start < count && keptCount < limit; start += kWarp) {

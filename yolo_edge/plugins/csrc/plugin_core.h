@@ -120,7 +120,7 @@ private:
     bool fits(int input, const trt::Dims& dims) const {
         if (input == config_.headCount) return dims.nbDims == 2 && dims.d[1] * sizeof(float) == sizeof(Settings);
         const Head& head = config_.heads[input];
-        return dims.nbDims == 4 && dims.d[1] == head.anchorCount * (5 + config_.classCount) &&
+        return dims.nbDims == 4 && dims.d[1] == head.slotCount * (config_.firstClass + config_.classCount) &&
                dims.d[2] == head.height && dims.d[3] == head.width;
     }
 

@@ -43,7 +43,7 @@ __device__ __forceinline__ Colour readPixel(const Frame& frame, int row, int col
         const unsigned char* uv = frame.chroma + static_cast<long long>(row / 2) * frame.chromaPitch + (column & ~1);
         return fromYuv(line[column], uv[0], uv[1]);
     }
-    const unsigned char* pixel = line + column * frame.format;
+    const unsigned char* pixel = line + column * frame.pixelBytes;
     if (frame.format == kGrey) return {pixel[0], pixel[0], pixel[0]};
     return {pixel[2], pixel[1], pixel[0]};
 }

@@ -33,7 +33,7 @@ struct ListedKeys {
 };
 
 // The same candidates scored again from the heads, for when they were too many to list.
-template <typename T>
+template <typename T, typename Kind>
 struct RescoredKeys {
     const DetectArgs& args;
     int image;
@@ -45,11 +45,11 @@ struct RescoredKeys {
         const unsigned classes = args.config.classCount;
         for (unsigned index = threadIdx.x; index < args.cellCount; index += kNmsThreads) {
             const Cell<T> cell = findCell<T>(args, image, index);
-            const float objectness = sigmoid(cell[kObjectness]);
-            if (!(objectness >= keyScore(low))) continue;
+            const float presence = Kind::presence(cell, 0);
+            if (!(presence >= keyScore(low))) continue;
             Key best = 0;
             for (unsigned label = 0; label < classes; ++label) {
-                const float score = objectness * sigmoid(cell[kFirstClass + label]);
+                const float score = presence * sigmoid(cell[args.config.firstClass + label]);
                 const Key key = score > conf ? makeKey(score, index * classes + label) : 0;
                 if (multiLabel || key > best) best = key;
                 if ((multiLabel || label + 1 == classes) && best != 0 && best >= low && best < high) visit(best);

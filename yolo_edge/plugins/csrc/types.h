@@ -1,19 +1,20 @@
-// Plain structures shared by the kernels, the plugin and Python (mirrored in ../structs.py).
+// Plain structures shared by the kernels, the plugin and Python (mirrored in ../abi.py).
 // No includes, so that NVRTC can compile the device code on its own.
 #pragma once
 
 namespace yolo_edge {
 
 // Config is stored in engines. Any change to its layout or meaning needs a new version.
-constexpr int kConfigVersion = 1;
+constexpr int kConfigVersion = 2;
 constexpr int kMaxHeads = 8;
 constexpr int kMaxAnchors = 128;  // over all heads
 constexpr int kMaxDetections = 1000;
 constexpr unsigned kMaxCandidates = 30000;
 
+enum HeadKind { kAnchorBased = 0 };
 enum Decode { kExponential = 0, kSquared = 1 };
 enum Status { kCandidatesCapped = 1, kDetectionsCapped = 2, kNotFinite = 4 };
-enum PixelFormat { kNv12 = 0, kGrey = 1, kBgr = 3, kBgrx = 4 };  // packed formats: bytes a pixel
+enum PixelFormat { kNv12 = 0, kGrey = 1, kBgr = 2 };
 
 // The types and memory layouts in which TensorRT's convolutions leave their results, by TensorRT's names.
 enum HeadFormat { kFloatLinear = 0, kHalfLinear = 1, kHalfChw2 = 2, kHalfHwc8 = 3, kFloatChw32 = 4 };
@@ -31,10 +32,10 @@ struct Settings {
 struct Head {
     int width;
     int height;
-    int anchorCount;
-    int decode;
+    int slotCount;  // cells at each position
     float strideX;
     float strideY;
+    int decode;  // this and the next are for anchors only
     float scaleXY;
 };
 
@@ -44,6 +45,8 @@ struct Config {
     int capacity;  // rows of each output
     int headCount;
     int hasOverrides;  // whether the plugin's last input is one Settings an image
+    int headKind;
+    int firstClass;  // a cell's channels before its classes
     Settings settings;
     Head heads[kMaxHeads];
     float anchors[kMaxAnchors][2];  // network pixels, head after head
@@ -63,7 +66,7 @@ struct Frame {
     int pitch;
     int chromaPitch;
     int format;
-    int unused;
+    int pixelBytes;  // 4 for BGRx
 };
 
 // The two source rows or columns behind one of the network's. Weights sum to 2048, or to 0 in padding.

@@ -1,0 +1,1 @@
+"""What every part uses: errors, files, the rule for outputs, and the console."""

@@ -1,0 +1,1 @@
+"""COCO accuracy of a detector on labelled images."""

@@ -1,0 +1,70 @@
+"""Finding a dataset from a folder, a list of images, a dataset yaml, Darknet's obj.data or COCO JSON."""
+
+import logging
+from pathlib import Path
+from typing import List, Optional, Sequence, Tuple
+
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.base.text_files import read_text
+from yolo_edge.evaluation.coco_json import find_coco, read_coco
+from yolo_edge.evaluation.dataset import Dataset
+from yolo_edge.evaluation.dataset_files import DESCRIPTION_SUFFIXES, list_bases, read_split, resolve
+from yolo_edge.evaluation.yolo_labels import label_file, read_yolo, swap_folder
+from yolo_edge.video.sources import IMAGE_SUFFIXES, files_below
+
+log = logging.getLogger(__name__)
+
+_MAX_LIST_MB = 256
+
+
+def read_dataset(path: Path, images: Optional[Path] = None) -> Dataset:
+    if not path.exists():
+        raise YoloEdgeError(f"{path} does not exist; give COCO JSON, a dataset yaml, obj.data or a labelled folder")
+    if path.is_dir():
+        has_labels = images is None and any(map(label_file, _images_below(path)))
+        coco = None if has_labels else find_coco(path)
+        if coco is not None:
+            log.info("%s: using %s", path, coco)
+            return read_coco(coco, images)
+    elif path.suffix.lower() == ".json":
+        return read_coco(path, images)
+    if images is not None:
+        raise YoloEdgeError("--images goes with COCO JSON; for YOLO labels, give the images' folder as --data")
+    if is_description(path):
+        return read_yolo(path, *described_images(path, ("val", "valid")))
+    return read_yolo(path, list_images(path), None)
+
+
+def is_description(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in DESCRIPTION_SUFFIXES
+
+
+def described_images(
+    path: Path, split_keys: Sequence[str], missing_ok: bool = False
+) -> Tuple[List[Path], Optional[List[str]]]:
+    """The images of the first of those splits that a yaml or .data file has, and its class names."""
+    places, names = read_split(path, split_keys)
+    log.info("%s: using %s", path, ", ".join(map(str, places)))
+    return list(dict.fromkeys(image for place in places for image in list_images(place, missing_ok))), names
+
+
+def list_images(path: Path, missing_ok: bool = False) -> List[Path]:
+    """In a folder, in the one parallel to a labels folder, or named by a list file."""
+    if path.is_dir():
+        found = _images_below(path)
+        if not found:
+            raise YoloEdgeError(f"{path} holds no images; check the path")
+        return found
+    text = read_text(path, "a list of images", _MAX_LIST_MB)
+    lines, bases = [line.strip() for line in text.splitlines() if line.strip()], list_bases(path)
+    if not lines:
+        raise YoloEdgeError(f"{path} is empty; list one image a line")
+    return list(dict.fromkeys(resolve(line, bases, path, missing_ok) for line in dict.fromkeys(lines)))
+
+
+def _images_below(path: Path) -> List[Path]:
+    for folder in (path, swap_folder(path.absolute(), "labels", "images")):
+        found = [file for file in files_below(folder) if file.suffix.lower() in IMAGE_SUFFIXES]
+        if found:
+            return found
+    return []

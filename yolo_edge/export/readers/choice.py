@@ -1,0 +1,63 @@
+"""Choosing a reader by what a file holds, never by its name."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
+
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.base.files import require_file
+from yolo_edge.export.network import Network
+from yolo_edge.export.readers.companions import class_names, find_cfg
+from yolo_edge.export.readers.darknet.weights import read_darknet
+from yolo_edge.export.readers.pytorch.checkpoint import OLD_CONTAINER_MAGIC, Inert, load_checkpoint
+from yolo_edge.export.readers.pytorch.pickled import read_pickled
+from yolo_edge.export.readers.pytorch.state_dict import read_state_dict
+from yolo_edge.model.spec import MAX_CLASSES
+
+_NOT_MODELS = {
+    b"<": "a web page, not a model; download the file itself",
+    b"version https://git-lfs": "a Git LFS pointer, not a model; run git lfs pull",
+    b"[net": "a cfg; pass the weights, and give the cfg with --cfg",
+}
+
+
+def read_model(path: Path, cfg: Path | None = None, names: Path | None = None, decode: str | None = None) -> Network:
+    require_file(path)
+    cfg_used = False
+
+    def use_cfg() -> Path:
+        nonlocal cfg_used
+        cfg_used = True
+        return cfg or find_cfg(path)
+
+    with path.open("rb") as file:
+        start = file.read(256)
+    if start.startswith((b"PK\x03\x04", OLD_CONTAINER_MAGIC)):
+        network = _read_checkpoint(path, use_cfg, decode)
+    elif start[:4] in (b"\0\0\0\0", b"\1\0\0\0"):  # Darknet's major version
+        network = read_darknet(path, use_cfg())
+    else:
+        text = start.removeprefix(b"\xef\xbb\xbf").lstrip()
+        causes = [cause for prefix, cause in _NOT_MODELS.items() if text.startswith(prefix)]
+        unknown = "neither Darknet weights nor a PyTorch checkpoint" if start else "empty; copy or download it again"
+        raise YoloEdgeError(f"{path} is {causes[0] if causes else unknown}")
+    if cfg is not None and not cfg_used:
+        raise YoloEdgeError(f"{path} needs no cfg, so {cfg} would be ignored; leave out --cfg")
+    if network.class_count not in range(1, MAX_CLASSES + 1):
+        raise YoloEdgeError(f"{path} does not have 1 to {MAX_CLASSES:,} classes, the limit for a model")
+    return replace(network, names=class_names(path, names, network.names, network.class_count))
+
+
+def _read_checkpoint(path: Path, use_cfg: Callable[[], Path], decode: str | None) -> Network:
+    loaded = load_checkpoint(path)
+    checkpoint = loaded if isinstance(loaded, dict) else {"model": loaded}
+    choices = [checkpoint.get(key) for key in ("ema", "model", "state_dict", "model_state_dict")]
+    model = next((choice for choice in choices if isinstance(choice, Inert | dict)), checkpoint)
+    if isinstance(model, Inert):
+        return read_pickled(path, model, checkpoint)
+    tensors = {key: value for key, value in model.items() if isinstance(key, str) and isinstance(value, Tensor)}
+    if not tensors:
+        raise YoloEdgeError(f"{path} is a PyTorch file with no YOLO model in it; check the path")
+    return read_state_dict(path, tensors, use_cfg, decode)

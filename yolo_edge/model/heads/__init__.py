@@ -1,0 +1,10 @@
+"""How each kind of head lays out its channels and decodes them. A kind is one file here, and one entry below."""
+
+from typing import Dict, Type
+
+from yolo_edge.model.heads.anchor_based import AnchorHead, AnchorLayout
+from yolo_edge.model.heads.layout import Layout
+
+Head = AnchorHead
+
+LAYOUTS: Dict[type, Type[Layout]] = {AnchorHead: AnchorLayout}

@@ -1,0 +1,26 @@
+"""What can change from frame to frame without a new engine, and the limits that both backends share."""
+
+from typing import NamedTuple
+
+from yolo_edge.base.errors import YoloEdgeError
+
+MAX_DETECTIONS = 1000
+MAX_CANDIDATES = 30000
+CANDIDATES_CAPPED, DETECTIONS_CAPPED, NOT_FINITE = 1, 2, 4  # the bits of a frame's status
+
+
+class Settings(NamedTuple):
+    conf: float = 0.25
+    iou: float = 0.45
+    beta: float = 0.0  # 0 selects plain IoU
+    multi_label: bool = False
+    agnostic: bool = False
+    max_detections: int = 300
+
+    def checked(self) -> "Settings":
+        for name, value in (("conf", self.conf), ("iou", self.iou)):
+            if not 0 <= value <= 1:
+                raise YoloEdgeError(f"{name} must be from 0 to 1, not {value}")
+        if self.max_detections not in range(1, MAX_DETECTIONS + 1):
+            raise YoloEdgeError(f"max_detections must be from 1 to {MAX_DETECTIONS}, not {self.max_detections}")
+        return self._replace(max_detections=int(self.max_detections))

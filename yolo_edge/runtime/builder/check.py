@@ -1,0 +1,69 @@
+"""Proving on the GPU that a new engine gives the original model's boxes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.model.description import Check
+from yolo_edge.model.settings import MAX_DETECTIONS, NOT_FINITE, Settings
+from yolo_edge.model.spec import Model
+from yolo_edge.runtime.backend import Backend
+from yolo_edge.runtime.frames import as_frame
+from yolo_edge.runtime.host.nms import greedy_nms
+
+
+class Tolerance(NamedTuple):
+    score: float  # of its logarithm
+    corner: float  # as a share of the box's longer side
+
+
+# The test image's scores are mostly near 0.002, where rounding shows most. Storing each tensor in FP16 moves them
+# by up to 0.1, and GPUs that also accumulate in FP16 by more. In INT8, values that round the other way give up to 0.5.
+TOLERANCES = {"fp32": Tolerance(0.01, 0.01), "fp16": Tolerance(0.25, 0.1), "int8": Tolerance(0.8, 0.25)}
+_REQUIRED_SHARE = 0.9
+# The columns of a row.
+_CORNERS, _NEAR_CORNER, _FAR_CORNER, _SCORE, _CLASS = slice(0, 4), slice(0, 2), slice(2, 4), 4, 5
+
+
+def candidate_settings(conf: float, count: int) -> Settings:
+    """Settings under which NMS removes nothing, so that rounding cannot change which boxes there are."""
+    return Settings(conf=conf, iou=1, multi_label=True, max_detections=count)
+
+
+def check_engine(backend: Backend, model: Model, check: Check, precision: str) -> None:
+    # A full batch and then a single frame, since each size has an execution context of its own.
+    frames = [as_frame(check.image)] * (model.batch + 1 if model.batch > 1 else 1)
+    tolerance = TOLERANCES[precision]
+    unsuppressed = candidate_settings(check.rows[:, _SCORE].min() * np.exp(-2 * tolerance.score), MAX_DETECTIONS)
+    suppressing = unsuppressed._replace(iou=0.45, beta=0.6)
+    for candidates, survivors in zip(backend.detect(frames, unsuppressed), backend.detect(frames, suppressing)):
+        if candidates.status & NOT_FINITE:
+            raise YoloEdgeError("the engine gives NaN or infinity for the test image")
+        share = _matched_share(check.rows, candidates.rows(), tolerance)
+        if share < _REQUIRED_SHARE:
+            raise YoloEdgeError(f"the engine finds only {share:.0%} of the original model's boxes in the test image")
+        with np.errstate(all="ignore"):
+            expected = candidates.rows()[greedy_nms(candidates.boxes, candidates.classes, suppressing)]
+        if _matched_share(expected, survivors.rows(), tolerance) < 1 or _surplus(expected, survivors.rows()):
+            raise YoloEdgeError("the engine's NMS keeps other boxes than exact NMS does")
+
+
+def _surplus(expected: np.ndarray, rows: np.ndarray) -> bool:
+    return bool((rows[:, _SCORE] > expected[-1, _SCORE]).sum() > len(expected))
+
+
+def _matched_share(expected: np.ndarray, rows: np.ndarray, tolerance: Tolerance) -> float:
+    """Of the expected rows, the share that some row is close to. The comparisons are [expected, found]."""
+    if not len(rows):
+        return 0.0
+    wanted = expected[:, None]
+    with np.errstate(all="ignore"):
+        longer_sides = np.maximum((wanted[..., _FAR_CORNER] - wanted[..., _NEAR_CORNER]).max(axis=2), 8)
+        same_box = np.abs(wanted[..., _CORNERS] - rows[:, _CORNERS]).max(axis=2) <= tolerance.corner * longer_sides
+        same_score = np.abs(np.log(wanted[..., _SCORE] / rows[:, _SCORE])) <= tolerance.score
+    matched = (same_box & same_score & (wanted[..., _CLASS] == rows[:, _CLASS])).any(axis=1)
+    # Where scores are nearly equal, a full output may have no room for a box that is right.
+    at_the_cut = expected[:, _SCORE] <= rows[-1, _SCORE] * np.exp(tolerance.score)
+    crowded_out = ~matched & at_the_cut & (len(rows) == MAX_DETECTIONS)
+    return float(matched.sum() / max((~crowded_out).sum(), 1))

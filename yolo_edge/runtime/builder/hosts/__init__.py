@@ -1,0 +1,1 @@
+"""Engines for other programs to run."""

@@ -1,1 +1,0 @@
-"""COCO accuracy of a detector on labelled pictures."""

@@ -1,0 +1,1 @@
+"""The NumPy twins of the CUDA kernels."""

@@ -1,1 +1,0 @@
-"""Cameras and files, read on threads of their own and batched through one Detector."""

@@ -1,0 +1,1 @@
+"""Images, videos and cameras in; results and recordings out."""

@@ -1,0 +1,238 @@
+"""Frames from GStreamer's appsink, with a Jetson's hardware decoder and converter where they exist."""
+
+import ctypes
+import functools
+import itertools
+import math
+import os
+import threading
+import time
+from pathlib import Path
+from typing import Any, Callable, Iterator, Optional, Tuple
+
+import numpy as np
+
+from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.video.addresses import CAMERA_MODE, KEY_FRAME_WAIT, Address
+from yolo_edge.video.captures.decoded import Decoded, report_losses, turned, usable_rate
+
+_POLL_NANOSECONDS = 100 * 1000 * 1000
+_JITTER_BUFFER_MS, _RTSP_OVER_TCP = 100, 4
+_TRY_DECODER, _SKIP_DECODER = 0, 2
+_USB_ENCODINGS = ("video/x-raw", "image/jpeg", "video/x-h264")  # from the cheapest to decode
+_WIDTH, _HEIGHT, _RATE = CAMERA_MODE
+# Only constants go into a description. What users give is set as a property, so it cannot add elements.
+_DECODED = 'uridecodebin name=source caps="video/x-raw(ANY)" expose-all-streams=false'
+_SOURCES = {
+    "network": (_DECODED, "uri"),
+    "file": (_DECODED, "uri"),
+    "mjpeg": ("fdsrc name=source ! jpegparse ! jpegdec", "fd"),  # a decodebin would stop after one image
+    "usb": ("v4l2src name=source ! capsfilter name=mode ! decodebin name=decoder", "device"),
+    "csi": (f"nvarguscamerasrc name=source ! video/x-raw(memory:NVMM),width={_WIDTH},height={_HEIGHT}", "sensor-id"),
+}
+_JPEG_START = b"\xff\xd8\xff"
+HARDWARE_CONVERTER = "nvvidconv"
+
+
+@functools.lru_cache(maxsize=None)
+def load() -> Any:
+    """The Gst module, or None without PyGObject or GStreamer's base plugins."""
+    try:
+        import gi
+
+        gi.require_version("Gst", "1.0")
+        from gi.repository import Gst
+    except (ImportError, ValueError):
+        return None
+    Gst.init([])
+    return Gst if Gst.ElementFactory.find("appsink") else None
+
+
+def has_element(name: str) -> bool:
+    return load() is not None and load().ElementFactory.find(name) is not None
+
+
+def decodes_in_hardware() -> bool:
+    return has_element("nvvidconv")
+
+
+def require() -> None:
+    if load() is None:
+        raise YoloEdgeError("GStreamer is missing; install python3-gi, gir1.2-gstreamer-1.0 and its base plugins")
+
+
+def launch(description: str) -> Any:
+    try:
+        return load().parse_launch(description)
+    except Exception as error:  # GLib.Error
+        raise YoloEdgeError(f"GStreamer cannot build the pipeline: {getattr(error, 'message', error)}") from None
+
+
+def build(address: Address) -> Any:
+    # The hardware converter has no BGR, RGB, Y444 or 10-bit planes. So the result is BGRx, and videoconvert goes
+    # first: it converts those formats, and passes on untouched all that the hardware does take.
+    converter = f"videoconvert ! {HARDWARE_CONVERTER}" if decodes_in_hardware() else "videoconvert"
+    start, key = (address.location, None) if address.kind == "gstreamer" else _SOURCES[address.kind]
+    paced = "true" if address.kind == "gstreamer" else "false"  # as gst-launch would play it
+    sink = f"appsink name=frames max-buffers=1 sync={paced}"
+    pipeline = launch(f"{start} ! {converter} ! video/x-raw,format=BGRx ! {sink}")
+    if key is not None:
+        source = pipeline.get_by_name("source")
+        source.set_property(key, int(address.location) if address.kind in ("csi", "mjpeg") else address.location)
+        if address.kind in ("network", "file", "usb"):
+            (pipeline.get_by_name("decoder") or source).connect("autoplug-select", _choose_decoder)
+        if address.kind == "network":
+            source.connect("source-setup", _set_up_rtsp)
+            pipeline.connect("deep-element-added", _start_at_key_frame)
+            pipeline.connect("deep-element-added", _expect_one_stream)
+    return pipeline
+
+
+def _choose_decoder(_: Any, __: Any, caps: Any, factory: Any) -> int:
+    """A Jetson's hardware JPEG decoders rank first, but fail on many cameras' MJPEG."""
+    is_jpeg_decoder = caps.to_string().startswith("image/jpeg") and "Decoder" in factory.get_metadata("klass")
+    return _SKIP_DECODER if is_jpeg_decoder and factory.get_name() != "jpegdec" else _TRY_DECODER
+
+
+def best_mode(offered: Any) -> Any:
+    """Of a USB camera's caps, those nearest CAMERA_MODE. Unasked, v4l2src takes the largest, however slow."""
+
+    def nearest(index: int) -> Tuple[Tuple[bool, float, float, int], str]:
+        mode = offered.get_structure(index).copy()
+        mode.fixate_field_nearest_int("width", _WIDTH)
+        mode.fixate_field_nearest_int("height", _HEIGHT)
+        mode.fixate_field_nearest_fraction("framerate", _RATE, 1)
+        shortfall = max(1 - (_frame_rate(mode) or _RATE) / _RATE, 0)
+        pixels = mode.get_int("width")[1] * mode.get_int("height")[1]
+        distance = abs(math.log(max(pixels, 1) / (_WIDTH * _HEIGHT)))
+        is_slow = shortfall > 0.2
+        return (is_slow, distance, shortfall, _USB_ENCODINGS.index(mode.get_name())), mode.to_string()
+
+    usable = [index for index in range(offered.get_size()) if offered.get_structure(index).get_name() in _USB_ENCODINGS]
+    return load().Caps.from_string(min(map(nearest, usable))[1]) if usable else offered
+
+
+def _ask_for_mode(pipeline: Any) -> None:
+    if pipeline.set_state(load().State.READY) != load().StateChangeReturn.FAILURE:  # which opens the device
+        offered = pipeline.get_by_name("source").get_static_pad("src").query_caps(None)
+        pipeline.get_by_name("mode").set_property("caps", best_mode(offered))
+
+
+def _set_up_rtsp(_: Any, source: Any) -> None:
+    if source.find_property("latency"):
+        source.set_property("latency", _JITTER_BUFFER_MS)
+        source.set_property("protocols", _RTSP_OVER_TCP)  # lost UDP packets smear the image
+
+
+def _expect_one_stream(_: Any, __: Any, element: Any) -> None:
+    """An MJPEG camera's demuxer would wait for ever for further streams."""
+    if element.find_property("single-stream"):
+        element.set_property("single-stream", True)
+
+
+def _start_at_key_frame(_: Any, __: Any, element: Any) -> None:
+    """Joined between key frames, an H.265 decoder would make up grey images."""
+    gst, factory, seen = load(), element.get_factory(), itertools.count()
+
+    def screen(_: Any, probe: Any) -> Any:
+        dependent = probe.get_buffer().has_flags(gst.BufferFlags.DELTA_UNIT)
+        return gst.PadProbeReturn.DROP if dependent and next(seen) < KEY_FRAME_WAIT else gst.PadProbeReturn.REMOVE
+
+    if factory is not None and "Decoder/Video" in factory.get_metadata("klass"):
+        element.get_static_pad("sink").add_probe(gst.PadProbeType.BUFFER, screen)
+
+
+def frames(address: Address, timeout: float, stop: threading.Event) -> Iterator[Decoded]:
+    """Until the stream ends or `stop` is set. Raises if it fails or stalls."""
+    return _play(address, timeout, stop, at_end=lambda *_: None)
+
+
+def file_frames(path: Path, timeout: float) -> Iterator[Decoded]:
+    require()
+    count, rate = 0, 0.0
+
+    def at_end(seconds: float, damaged: bool) -> None:
+        if not count:
+            raise YoloEdgeError("it has no frame")
+        report_losses(path, count, seconds * rate, damaged)
+
+    try:
+        with path.open("rb", buffering=0) as file:
+            is_mjpeg = os.pread(file.fileno(), len(_JPEG_START), 0) == _JPEG_START
+            kind, location = ("mjpeg", str(file.fileno())) if is_mjpeg else ("file", path.resolve().as_uri())
+            for frame in _play(Address(kind, location, str(path)), timeout, threading.Event(), at_end):
+                count, rate = count + 1, frame.rate
+                yield frame
+    except (YoloEdgeError, OSError) as error:
+        problem = f"{path} is not an image or a video that GStreamer can read, or is damaged"
+        raise YoloEdgeError(f"{problem}: {error}") from None
+
+
+def _play(
+    address: Address, timeout: float, stop: threading.Event, at_end: Callable[[float, bool], None]
+) -> Iterator[Decoded]:
+    """`at_end` gets the stream's declared seconds, and whether frames were lost."""
+    gst, pipeline = load(), build(address)
+    sink, bus = pipeline.get_by_name("frames"), pipeline.get_bus()
+    rotation, damaged = None, False
+    try:
+        if address.kind == "usb":
+            _ask_for_mode(pipeline)
+        pipeline.set_state(gst.State.PLAYING)
+        deadline = time.monotonic() + timeout
+        while not stop.is_set():
+            sample = sink.emit("try-pull-sample", _POLL_NANOSECONDS)
+            if sample is not None:
+                # A decoder marks the first frame so, and the first after each that it could not decode.
+                damaged = damaged or (rotation is not None and sample.get_buffer().has_flags(gst.BufferFlags.DISCONT))
+                rotation = _rotation(sink) if rotation is None else rotation
+                yield _as_decoded(sample, rotation)
+                deadline = time.monotonic() + timeout
+            failure = bus.pop_filtered(gst.MessageType.ERROR)  # which also drops the other messages
+            if failure is not None:
+                raise YoloEdgeError(failure.parse_error()[0].message)
+            if sample is None and sink.get_property("eos"):
+                at_end(max(pipeline.query_duration(gst.Format.TIME)[1], 0) / 1e9, damaged)
+                return
+            if time.monotonic() > deadline:
+                raise YoloEdgeError(f"no frame for {timeout:g} s")
+    finally:
+        pipeline.set_state(gst.State.NULL)
+
+
+def _rotation(sink: Any) -> int:
+    """Degrees anticlockwise, from the tag with which a phone marks its video."""
+    pad = sink.get_static_pad("sink")
+    for index in itertools.count():
+        event = pad.get_sticky_event(load().EventType.TAG, index)
+        if event is None:
+            break
+        known, orientation = event.parse_tag().get_string("image-orientation")
+        if known and orientation.startswith("rotate-"):
+            return -int(orientation[len("rotate-") :])
+    return 0
+
+
+def _frame_rate(layout: Any) -> Optional[float]:
+    known, frame_count, seconds = layout.get_fraction("framerate")
+    return frame_count / seconds if known and frame_count else None
+
+
+@functools.lru_cache(maxsize=None)
+def _buffer_extract() -> Any:
+    """PyGObject's own ways to a buffer's bytes leak every frame before version 3.30.5, and JetPack 4 has 3.26."""
+    extract = ctypes.CDLL("libgstreamer-1.0.so.0").gst_buffer_extract
+    extract.restype = ctypes.c_size_t
+    extract.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t
+    return extract
+
+
+def _as_decoded(sample: Any, rotation: int) -> Decoded:
+    caps, buffer = sample.get_caps(), sample.get_buffer()
+    layout = caps.get_structure(0)
+    pixels = np.empty((layout.get_int("height")[1], layout.get_int("width")[1], 4), np.uint8)
+    address = hash(buffer)  # PyGObject hashes a structure by where it is
+    if _buffer_extract()(address, 0, pixels.ctypes.data, pixels.nbytes) != pixels.nbytes:
+        raise YoloEdgeError("a frame is shorter than its format says")
+    seconds = None if buffer.pts == load().CLOCK_TIME_NONE else buffer.pts / 1e9
+    return Decoded(turned(pixels, rotation), usable_rate(_frame_rate(layout)), seconds)

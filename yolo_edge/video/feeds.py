@@ -1,0 +1,154 @@
+"""A thread for each source. A live one keeps only its newest frame; a file waits, and so loses none."""
+
+import collections
+import ctypes
+import logging
+import sys
+import threading
+import time
+from typing import Callable, Deque, Iterator, NamedTuple, Optional
+
+from yolo_edge.video.addresses import Address
+from yolo_edge.video.captures.decoded import Decoded
+from yolo_edge.video.sources import Shot, Shots, Source
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 1.0
+_RATE_WINDOW_SECONDS = 2.0
+
+Reader = Callable[[threading.Event], Iterator[Decoded]]
+
+
+_C_LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
+
+
+def _return_free_memory() -> None:
+    """Each connection decodes on new threads, and glibc would keep what they freed in an arena for each."""
+    if hasattr(_C_LIBRARY, "malloc_trim"):
+        _C_LIBRARY.malloc_trim(0)  # type: ignore[union-attr]
+
+
+class Status(NamedTuple):
+    source: str
+    state: str  # "connecting", "online", "offline" or "finished"
+    rate: float  # frames decoded a second, lately
+    age: Optional[float]  # seconds since the newest one
+    frames: int
+    dropped: int  # decoded, and replaced by a newer one before the detector or the caller was free
+    reason: str  # why it is offline
+
+
+class Captured(NamedTuple):
+    shot: Shot
+    wall_time: float
+    monotonic_time: float
+
+
+class Feed:
+    """All state is guarded by the condition that the feeds share with the scheduler."""
+
+    is_live = False
+
+    def __init__(self, name: str, changed: threading.Condition, stop: threading.Event) -> None:
+        self.name, self._changed, self._stop = name, changed, stop
+        self.waiting: Deque[Captured] = collections.deque()
+        self.finished = False
+        self.error: Optional[BaseException] = None
+        self._state, self._reason, self._frames, self.dropped = "connecting", "", 0, 0
+        self._arrivals: Deque[float] = collections.deque(maxlen=1000)
+        self.thread = threading.Thread(target=self._run, name="yolo-edge source", daemon=True)
+
+    def status(self) -> Status:
+        now = time.monotonic()
+        rate = sum(now - arrival < _RATE_WINDOW_SECONDS for arrival in self._arrivals) / _RATE_WINDOW_SECONDS
+        age = now - self._arrivals[-1] if self._arrivals else None
+        state = "finished" if self.finished else self._state
+        return Status(self.name, state, rate, age, self._frames, self.dropped, self._reason)
+
+    def _read(self) -> None:
+        raise NotImplementedError
+
+    def _run(self) -> None:
+        try:
+            self._read()
+        except Exception as error:  # raised again to the pipeline's caller
+            self.error = error
+        finally:
+            with self._changed:
+                self.finished = True
+                self._changed.notify_all()
+
+    def _offer(self, shot: Shot) -> None:
+        self.waiting.append(Captured(shot, time.time(), time.monotonic()))
+        self._arrivals.append(self.waiting[-1].monotonic_time)
+        self._state, self._reason = "online", ""
+        self._frames += 1
+        self._changed.notify_all()
+
+
+class FileFeed(Feed):
+    def __init__(
+        self, name: str, shots: Shots, depth: int, changed: threading.Condition, stop: threading.Event
+    ) -> None:
+        super().__init__(name, changed, stop)
+        self.shots, self._depth = shots, depth
+
+    def _read(self) -> None:
+        for shot in self.shots:
+            with self._changed:
+                self._changed.wait_for(lambda: len(self.waiting) < self._depth or self._stop.is_set())
+                if self._stop.is_set():
+                    return
+                self._offer(shot)
+
+
+class LiveFeed(Feed):
+    is_live = True
+
+    def __init__(
+        self,
+        source: Source,
+        address: Address,
+        reader: Reader,
+        timeout: float,
+        changed: threading.Condition,
+        stop: threading.Event,
+    ) -> None:
+        super().__init__(source.name, changed, stop)
+        self._source, self._address, self._reader, self._timeout = source, address, reader, timeout
+        self._started = time.monotonic()
+
+    def status(self) -> Status:
+        """By the clock, because a reader can be stuck in a library for longer than the timeout."""
+        status = super().status()
+        silence = time.monotonic() - self._started if status.age is None else status.age
+        if status.state in ("connecting", "online") and silence > self._timeout:
+            return status._replace(state="offline", reason=f"no frame for {self._timeout:g} s")
+        return status
+
+    def _read(self) -> None:
+        delay = _FIRST_RETRY_SECONDS
+        while not self._stop.is_set():
+            before, reason = self._frames, "the stream ended or stalled"
+            try:
+                for image, rate, _ in self._reader(self._stop):
+                    # By our clock, since the stream's own starts afresh with each connection.
+                    self._keep_newest(Shot(self._source, self._frames, image, rate, time.monotonic()))
+            except Exception as error:  # whatever one camera does, the others go on
+                reason = self._address.censor(str(error))
+            if self._state != "offline" and not self._stop.is_set():
+                log.warning("%s is offline, and will be retried: %s", self.name, reason)
+            with self._changed:
+                self._state, self._reason = "offline", reason
+            _return_free_memory()
+            delay = _FIRST_RETRY_SECONDS if self._frames > before else min(2 * delay, _LONGEST_RETRY_SECONDS)
+            self._stop.wait(delay)
+
+    def _keep_newest(self, shot: Shot) -> None:
+        if self._state != "online":
+            log.info("%s is online, at %dx%d", self.name, *shot.image.shape[1::-1])
+        with self._changed:
+            self.dropped += len(self.waiting)
+            self.waiting.clear()
+            self._offer(shot)
