@@ -16,13 +16,14 @@ PASSWORD = "s3cr3t@(x)!"
 
 def encode_clip(folder, seed, size=(320, 240), codec="libx264", rate=RATE):
     """A still scene with a key frame twice a second."""
-    suffixes = "png", "nut" if codec == "rawvideo" else "mp4"
+    suffixes = "png", "mov" if codec == "rawvideo" else "mp4"
     image, clip = (folder / f"{seed}-{size[0]}-{codec}-{rate}.{suffix}" for suffix in suffixes)
     if not clip.exists():
         cv2.imwrite(str(image), scene(seed, size)[0])
         options = f"-t 4 -c:v {codec} -preset ultrafast -tune zerolatency -pix_fmt yuv420p -g {rate // 2}".split()
         if codec == "rawvideo":
-            options = ["-t", "4", "-c:v", codec, "-pix_fmt", "rgb24"]
+            # Unless the file says that it is progressive, ffmpeg sends each frame as two fields.
+            options = ["-t", "4", "-c:v", codec, "-pix_fmt", "rgb24", "-field_order", "progressive"]
         source = ["-loop", "1", "-framerate", str(rate), "-i", str(image)]
         subprocess.run(["ffmpeg", "-nostdin", *source, *options, str(clip)], check=True, stderr=subprocess.DEVNULL)
     return clip

@@ -105,6 +105,36 @@ def test_bad_settings_are_refused_by_name(exported, options):
         Detector(exported("shapes"), **options)
 
 
+def test_detections_are_selected_by_mask_slice_or_position(detector):
+    found = detector(IMAGE)
+    assert [one.name for one in found] == found.names and len(found) == 3
+    assert found[found.class_ids == 1].names == ["square"] and len(found[found.scores > 1]) == len(found[[]]) == 0
+    assert found[1:].to_list() == found[[1, 2]].to_list() == found.to_list()[1:]
+    last = found[-1]
+    assert (last.score, last.class_id, last.xyxy.tolist()) == (
+        found.scores[2],
+        found.class_ids[2],
+        found.xyxy[2].tolist(),
+    )
+    for wrong in (3, (0, 1), None, "circle"):
+        with pytest.raises(IndexError):
+            found[wrong]
+
+
+def test_a_setting_holds_from_the_next_call_and_a_wrong_one_changes_nothing(exported):
+    with Detector(exported("shapes")) as detector:
+        scores = detector(IMAGE).scores
+        detector.conf = float(scores[1:].mean())
+        assert len(detector(IMAGE)) == 2
+        detector.max_detections = 1
+        assert len(detector(IMAGE)) == 1
+        with pytest.raises(YoloEdgeError, match="conf"):
+            detector.conf = 50
+        with pytest.raises(AttributeError, match="confidence"):
+            detector.confidence = 0.5
+        assert detector.conf == float(scores[1:].mean()) and len(detector(IMAGE)) == 1
+
+
 def test_use_after_close_or_fork(exported):
     opened = Detector(exported("shapes"))
     child = os.fork()

@@ -15,7 +15,7 @@ def split_batch_norms(graph: ir.Graph) -> int:
     """Move a batch-norm and its activation from after a concatenation into each branch, where they can fuse."""
     changes = 0
     for norm in edit.nodes(graph, "BatchNormalization"):
-        concat, statistics = edit.made_by(edit.operand(norm), "Concat"), _statistics(norm)
+        concat, statistics = edit.private_maker(edit.operand(norm), "Concat"), _statistics(norm)
         if concat is None or statistics is None or edit.attributes(concat)["axis"] != 1:
             continue
         branches = [edit.operand(concat, index) for index in range(len(concat.inputs))]
@@ -36,7 +36,7 @@ def split_batch_norms(graph: ir.Graph) -> int:
 def fold_batch_norms(graph: ir.Graph) -> int:
     changes = 0
     for norm in edit.nodes(graph, "BatchNormalization"):
-        conv, statistics = edit.made_by(edit.operand(norm), "Conv"), _statistics(norm)
+        conv, statistics = edit.private_maker(edit.operand(norm), "Conv"), _statistics(norm)
         weights = None if conv is None else edit.convolution_weights(conv)
         if conv is None or weights is None or statistics is None:
             continue

@@ -36,11 +36,15 @@ def size(value: ir.Value, axis: int) -> int | None:
     return dimension if isinstance(dimension, int) else None
 
 
-def made_by(value: ir.Value, op_type: str) -> ir.Node | None:
-    """The node of that type which makes a value that only one node reads."""
+def maker(value: ir.Value, op_type: str) -> ir.Node | None:
+    """The node that makes a value, or None if there is none or it is not of the type given."""
     node = value.producer()
-    private = len(value.uses()) == 1 and not value.is_graph_output()
-    return node if node is not None and node.op_type == op_type and private else None
+    return node if node is not None and node.op_type == op_type else None
+
+
+def private_maker(value: ir.Value, op_type: str) -> ir.Node | None:
+    """As `maker`, but only if a single node reads the value, so that a pass may change it."""
+    return maker(value, op_type) if len(value.uses()) == 1 and not value.is_graph_output() else None
 
 
 def constant(graph: ir.Graph, values: np.ndarray, stem: str = "constant") -> ir.Value:

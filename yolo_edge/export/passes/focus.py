@@ -31,7 +31,7 @@ def merge_focus(graph: ir.Graph) -> int:
 def _phases(value: ir.Value) -> tuple[ir.Value, list[Phase]] | None:
     """The tensor whose four phases `value` stacks, and their order."""
     every_phase = [(0, 0), (0, 1), (1, 0), (1, 1)]
-    mover, concat = edit.made_by(value, "SpaceToDepth"), edit.made_by(value, "Concat")
+    mover, concat = edit.private_maker(value, "SpaceToDepth"), edit.private_maker(value, "Concat")
     if mover is not None and edit.attributes(mover)["blocksize"] == 2:
         return edit.operand(mover), every_phase
     if concat is None or len(concat.inputs) != 4 or edit.attributes(concat)["axis"] != 1:

@@ -19,7 +19,7 @@ def dissolve_concats(editor: Editor) -> None:
         if attribute(concat, "axis") != [1] or not all(widths) or not all(_gains(editor, conv) for conv in convs):
             continue
         for conv in convs:
-            weights = editor.weights(conv)
+            weights = editor.convolution_weights(conv)
             if weights and weights[0].shape[1] == sum(widths):
                 editor.substitute(conv.output[0], _sum_of_parts(editor, list(concat.input), widths, *weights))
 
@@ -55,5 +55,5 @@ def _width(editor: Editor, name: str) -> int:
     node = editor.maker(name)
     while node is not None and node.op_type in _AS_WIDE_AS_FIRST_INPUT:
         node = editor.maker(node.input[0])
-    weights = editor.weights(node) if node is not None and node.op_type == "Conv" else []
+    weights = editor.convolution_weights(node) if node is not None and node.op_type == "Conv" else []
     return len(weights[0]) if weights else 0

@@ -1,4 +1,7 @@
-"""The small vocabulary that the rewrites share. New nodes go last, since ONNX Runtime sorts a graph itself."""
+"""The words of export/passes/editing.py on plain protobuf, since a board's Python has no onnx-ir.
+
+New nodes go last, because ONNX Runtime sorts a graph itself.
+"""
 
 import collections
 import itertools
@@ -44,7 +47,7 @@ class Editor:
             return None
         return np.frombuffer(tensor.raw_data, _DTYPES[tensor.data_type]).reshape([*tensor.dims])
 
-    def weights(self, conv: Any) -> List[np.ndarray]:
+    def convolution_weights(self, conv: Any) -> List[np.ndarray]:
         """A convolution's kernel and any bias, or nothing if they are not constants."""
         arrays = [values for values in map(self.array, conv.input[1:]) if values is not None]
         return arrays if len(arrays) == len(conv.input) - 1 else []

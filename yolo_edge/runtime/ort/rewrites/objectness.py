@@ -15,13 +15,13 @@ def keep_only_objectness(editor: Editor, model: Model) -> List[Predictor]:
     Unless every head ends in a plain 1x1 convolution, the graph stays as it is and there are no predictors.
     """
     convs = [editor.maker(head.tensor) for head in model.heads]
-    if not all(is_plain_conv(conv, 1) and editor.weights(conv) for conv in convs):
+    if not all(is_plain_conv(conv, 1) and editor.convolution_weights(conv) for conv in convs):
         return []
     channels = model.layout.cell_channels
     gates = slice(model.layout.gate_channels.start, None, channels)
     predictors, planes, features = [], [], []
     for conv in convs:
-        kernel, *biases = editor.weights(conv)
+        kernel, *biases = editor.convolution_weights(conv)
         bias = biases[0] if biases else np.zeros(len(kernel), np.float32)
         by_anchor = kernel.reshape(-1, channels, kernel.shape[1])
         predictors.append(Predictor(by_anchor.transpose(0, 2, 1).copy(), bias.reshape(-1, channels)))

@@ -7,7 +7,7 @@ from yolo_edge.runtime.ort.rewrites.editing import Editor, attribute
 def read_packed_pixels(editor: Editor) -> bool:
     """The input becomes [batch, 1, height, width * channels], BGR from 0 to 255, if one plain convolution reads it."""
     conv, *others = editor.readers(INPUT_NAME)
-    weights = editor.weights(conv) if conv.op_type == "Conv" and not others else []
+    weights = editor.convolution_weights(conv) if conv.op_type == "Conv" and not others else []
     if not weights or max(attribute(conv, "group", [1]) + attribute(conv, "dilations", [1])) > 1:
         return False
     if not attribute(conv, "pads"):  # auto_pad would not count in whole pixels

@@ -23,7 +23,7 @@ def pair_rows(editor: Editor) -> None:
         *_, height, width = editor.shapes.get(conv.input[0]) or (0, 0)
         if not is_plain_conv(conv, 3) or height % 2 or height * width < _MIN_PIXELS:
             continue
-        weights = editor.weights(conv)
+        weights = editor.convolution_weights(conv)
         if weights and min(weights[0].shape[:2]) >= _MIN_CHANNELS:
             editor.substitute(conv.output[0], _convolve(editor, conv.input[0], width, *weights))
 
