@@ -7,20 +7,20 @@ every cell's prediction comes back to the host, and OpenCV does NMS. Its buffers
 import sys
 import time
 from pathlib import Path
-from typing import Any, Callable
 
 import cv2
 import numpy as np
+from baselines import CONF, FULL_HD, IOU, Detect, compare, usual_boxes, usual_input
 
 from yolo_edge import Detector
 from yolo_edge.runtime.trt.api import TensorRt, installed_libraries, load_tensorrt
 from yolo_edge.runtime.trt.cuda import Gpu
 from yolo_edge.runtime.trt.runner import Runner
 
-CONF, IOU, ROUNDS, RUNS = 0.25, 0.45, 7, 100
+CALLS = 100
 
 
-def usual_deployment(tensorrt: TensorRt, gpu: Gpu, graph: bytes) -> Callable[[np.ndarray], np.ndarray]:
+def usual_deployment(tensorrt: TensorRt, gpu: Gpu, graph: bytes) -> Detect:
     if tensorrt.strongly_typed:
         from yolo_edge.runtime.builder.half_precision import to_half
 
@@ -35,44 +35,28 @@ def usual_deployment(tensorrt: TensorRt, gpu: Gpu, graph: bytes) -> Callable[[np
     context.bind({"images": images.address, "predictions": predictions.address})
 
     def detect(frame: np.ndarray, _owner: Runner = runner) -> np.ndarray:
-        padded = cv2.copyMakeBorder(cv2.resize(frame, (640, 360)), 140, 140, 0, 0, cv2.BORDER_CONSTANT, value=[114] * 3)
-        images.host.view(np.float32)[:] = cv2.dnn.blobFromImage(padded, 1 / 255, swapRB=True).ravel()
+        images.host.view(np.float32)[:] = usual_input(frame).ravel()
         gpu.upload(images, stream)
         context.enqueue()
         gpu.download(predictions, stream)
         stream.synchronize()
-        rows = predictions.host.view(dtype).reshape(-1, 85)
-        rows = rows[rows[:, 4] > CONF].astype(np.float32)
-        boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2 - (0, 140), rows[:, 2:4]]) * 3
-        scores, classes = rows[:, 4] * rows[:, 5:].max(axis=1), rows[:, 5:].argmax(axis=1)
-        return boxes[list(cv2.dnn.NMSBoxesBatched(boxes, scores, classes, CONF, IOU))]
+        return usual_boxes(predictions.host.view(dtype).reshape(-1, 85))
 
     return detect
 
 
-def median_ms(detect: Callable[[np.ndarray], Any], frames: list) -> float:
-    times = []
-    for run in range(RUNS):
-        started = time.perf_counter()
-        detect(frames[run % len(frames)])
-        times.append(time.perf_counter() - started)
-    return 1e3 * float(np.median(times))
-
-
 def main(data: Path, engine: Path) -> None:
-    frames = [cv2.resize(cv2.imread(str(path)), (1920, 1080)) for path in sorted(data.glob("media/*.png"))]
+    frames = [cv2.resize(cv2.imread(str(path)), FULL_HD) for path in sorted(data.glob("media/*.png"))]
     tensorrt, gpu = load_tensorrt(installed_libraries()[0]), Gpu()
     with gpu, Detector(engine, CONF, IOU) as ours:
         usual = usual_deployment(tensorrt, gpu, (data / "exports/yolov5n.onnx").read_bytes())
-        print("objects found:", [len(usual(frame)) for frame in frames], "and", [len(ours(frame)) for frame in frames])
-        times = np.array([[median_ms(usual, frames), median_ms(ours, frames)] for _ in range(ROUNDS)])
+        print(f"1080p frame to boxes on {ours.backend_name}")
+        compare(usual, ours, frames, CALLS)
         started = time.perf_counter()
-        count = len(ours(frames * RUNS))
+        count = len(ours(frames * CALLS))
         pipelined = 1e3 * (time.perf_counter() - started) / count
         del usual
-    print(f"1080p frame to boxes on {ours.backend_name}")
-    print("usual {:.3f} ms, Detector {:.3f} ms".format(*np.median(times, axis=0)), end=", ")
-    print(f"ratio {np.median(times[:, 0] / times[:, 1]):.2f}; Detector given a list {pipelined:.3f} ms a frame")
+    print(f"Detector, given a list: {pipelined:.3f} ms a frame")
 
 
 if __name__ == "__main__":
