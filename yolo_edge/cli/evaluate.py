@@ -46,7 +46,7 @@ def _evaluate(args: argparse.Namespace) -> None:
             }
             own_limits = {"iou": 1, "max_detections": MAX_DETECTIONS} if args.augment else limits
             with Detector(path, **dict(arguments.detector_options(args), **own_limits)) as detector:
-                settings = detector.settings._replace(**limits).checked()
+                settings = detector.settings._replace(**limits).checked() if args.augment else detector.settings
                 detect = functools.partial(detect_augmented, detector, settings) if args.augment else detector
                 accuracy = evaluate(detect, model, dataset)
             accuracies.append((f"{path} (augmented)" if args.augment else str(path), accuracy))
@@ -54,7 +54,7 @@ def _evaluate(args: argparse.Namespace) -> None:
             run.update(data=str(args.data), backend=detector.backend_name)
             run.update(settings=settings._asdict(), augment=args.augment, **accuracy._asdict())
             run["pictures"] = run.pop("images")  # its name in format 1
-            usual = model.nms.settings()._replace(conf=EVALUATION_CONF, iou=model.nms.evaluation_iou, multi_label=True)
+            usual = model.nms._replace(multi_label=True).settings(EVALUATION_CONF, model.nms.evaluation_iou)
             run.update(default_settings=usual._asdict())
             write_json(dict(run, classes=[own._asdict() for own in accuracy.classes]))
     if args.json != "-":

@@ -6,13 +6,24 @@ from fractions import Fraction
 
 from torch import nn
 
+from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.model.heads import Head
 from yolo_edge.model.heads.anchor_based import AnchorHead
+from yolo_edge.model.heads.anchor_free import AnchorFreeHead
 from yolo_edge.model.spec import Nms
 
 
 @dataclass(frozen=True)
-class HeadSpec:
+class _Level:
+    stride: int | tuple[int, int]
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        return (self.stride, self.stride) if isinstance(self.stride, int) else self.stride
+
+
+@dataclass(frozen=True)
+class HeadSpec(_Level):
     """How to decode one output of a module: logits shaped [batch, anchors * (5 + classes), height, width].
 
     An anchor's channels are x, y, width, height, objectness and the classes. The defaults are YOLOv5's.
@@ -24,14 +35,9 @@ class HeadSpec:
         scale_xy: How many cells wide the range of a centre is: `scale_x_y` in a cfg.
     """
 
-    stride: int | tuple[int, int]
     anchors: Sequence[Sequence[float]]
     decode: str = "squared"
     scale_xy: float = 2.0
-
-    @property
-    def strides(self) -> tuple[int, int]:
-        return (self.stride, self.stride) if isinstance(self.stride, int) else self.stride
 
     def with_decode(self, decode: str | None) -> "HeadSpec":
         """Another decode brings its usual scale."""
@@ -45,10 +51,35 @@ class HeadSpec:
 
 
 @dataclass(frozen=True)
+class AnchorFreeSpec(_Level):
+    """How to decode one output of a module: logits shaped [batch, 4 * bins + classes, height, width].
+
+    The channels are the bins of the distances to a box's left, top, right and bottom edges, and then the classes.
+
+    Attributes:
+        stride: The network pixels from one cell to the next, or those across and down.
+        bins: Ultralytics' `reg_max`. With 1, as in YOLO26, a channel is the distance itself, in strides.
+    """
+
+    bins: int = 16
+
+    def with_decode(self, decode: str | None) -> "AnchorFreeSpec":
+        if decode is not None:
+            raise YoloEdgeError("--decode is for models with anchors, and this one has none; leave it out")
+        return self
+
+    def as_head(self, tensor: str) -> Head:
+        return AnchorFreeHead(tensor, self.strides, int(self.bins))
+
+
+AnyHeadSpec = HeadSpec | AnchorFreeSpec
+
+
+@dataclass(frozen=True)
 class Network:
     family: str
     module: nn.Module  # RGB from 0 to 1, NCHW, to one tensor for each head
-    heads: Sequence[HeadSpec]
+    heads: Sequence[AnyHeadSpec]
     class_count: int
     names: Sequence[str] | None  # None if the file holds none
     channels: int

@@ -17,7 +17,7 @@ from yolo_edge.base.files import PathLike
 from yolo_edge.base.outputs import Inputs
 from yolo_edge.export import passes, verify
 from yolo_edge.export.decode import add_decode
-from yolo_edge.export.network import HeadSpec, Network
+from yolo_edge.export.network import AnyHeadSpec, Network
 from yolo_edge.export.options import Options, Size, describe_whole, narrow
 from yolo_edge.export.passes.classes import keep_channels
 from yolo_edge.export.readers.choice import read_model
@@ -78,14 +78,19 @@ def export_with(path: Path, out: Path, options: Options, cfg: PathLike | None, n
     if str(path) in RELEASES and not path.is_file():
         path = download_release(str(path))
     cfg_path, names_path = (Path(given) if given else None for given in (cfg, names))
-    return _export(read_model(path, cfg_path, names_path, options.decode), out, options, every_weight=True)
+    return _export(
+        read_model(path, cfg_path, names_path, options.decode, nms_free=options.nms == "none"),
+        out,
+        options,
+        every_weight=True,
+    )
 
 
 def export_module(
     module: nn.Module,
     out: PathLike,
     *,
-    heads: Sequence[HeadSpec],
+    heads: Sequence[AnyHeadSpec],
     names: Sequence[str],
     size: Size,
     channels: int = 3,

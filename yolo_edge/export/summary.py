@@ -49,7 +49,7 @@ def _shapes(model: ir.Model) -> dict[str, list[int]]:
 
 def summarize(model: Model, cost: Cost, verbose: bool) -> str:
     names = [model.names[class_id] for class_id in model.class_ids]
-    rule = f"DIoU, beta {model.nms.beta:g}" if model.nms.kind == "diou" else "IoU"
+    rule = {"iou": "IoU", "diou": f"DIoU, beta {model.nms.beta:g}", "none": "none"}[model.nms.kind]
     rows = [
         ("family", model.family),
         ("input", f"width {model.width}, height {model.height}, {model.resize}, batch up to {model.batch}"),

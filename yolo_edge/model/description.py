@@ -14,9 +14,10 @@ from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.base.files import is_stream, replacing, require_file, require_writable
 from yolo_edge.base.outputs import NO_INPUTS, Inputs, Kind, require_replaceable
 from yolo_edge.base.text_files import parse_json, printable, read_text
+from yolo_edge.model.heads import LAYOUTS, Head
 from yolo_edge.model.spec import Model
 
-FORMAT = 1
+FORMAT = 2  # 2 added anchor-free heads and the NMS kind "none", so a file of format 1 reads as it is
 _MAX_MB = 16  # of the file, and of the test image once unpacked
 _TYPE_WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
 
@@ -176,6 +177,8 @@ def _typed(value: Any, kind: Any, key: str) -> Any:
         return printable(value) if kind is str else kind(value)
     if kind == Optional[str]:
         return None if value is None else _typed(value, str, key)
+    if kind == Head:
+        kind = max(LAYOUTS, key=lambda head: _shared_keys(value, head))
     if hasattr(kind, "_fields"):
         return _typed_record(value, kind, key)
     if not isinstance(value, list):
@@ -184,6 +187,10 @@ def _typed(value: Any, kind: Any, key: str) -> Any:
     if second is not Ellipsis and len(value) != 2:
         raise ValueError(f"{key} must be a pair")
     return tuple(_typed(item, item_kind, f"{key}[{index}]") for index, item in enumerate(value))
+
+
+def _shared_keys(value: Any, kind: Any) -> int:
+    return len(value.keys() & set(kind._fields)) if isinstance(value, dict) else 0
 
 
 def _typed_record(value: Any, kind: Any, key: str) -> Any:

@@ -10,7 +10,7 @@ from yolo_edge.model.settings import Settings
 
 INPUT_NAME = "images"
 RESIZE_FILLS = {"stretch": 0.0, "letterbox": 114 / 255, "darknet-letterbox": 0.5}
-NMS_KINDS = ("iou", "diou")
+NMS_KINDS = ("iou", "diou", "none")
 MAX_HEADS = 8
 MAX_SIDE = 8192
 MAX_BATCH = 256
@@ -21,7 +21,8 @@ class Nms(NamedTuple):
     """The rule by which a model's own framework suppresses overlapping boxes.
 
     Attributes:
-        kind: "iou", or "diou" for Darknet's rule, which also weighs the distance between the centres.
+        kind: "iou"; "diou" for Darknet's rule, which also weighs the distance between the centres; or "none" for
+            heads that were trained to give one box for an object.
         beta: The exponent of DIoU's distance term.
         multi_label: Whether a box can have several classes, and not only its best.
         evaluation_iou: The threshold that the framework evaluates with.
@@ -35,10 +36,14 @@ class Nms(NamedTuple):
     def replaced(self, kind: Optional[str], beta: Optional[float]) -> "Nms":
         """With a user's choices, where None changes nothing. A beta alone selects DIoU, since only DIoU has one."""
         if kind is not None and kind not in NMS_KINDS:
-            raise YoloEdgeError(f"nms is 'iou' or 'diou', not {kind!r}")
+            raise YoloEdgeError(f"nms is 'iou', 'diou' or 'none', not {kind!r}")
+        if kind == "none" and self.kind != "none":
+            raise YoloEdgeError(
+                "these heads need NMS; only YOLOv10 and YOLO26 have others, which yolo-export MODEL.pt --nms none takes"
+            )
         if beta is None:
             return self._replace(kind=kind or self.kind)
-        if kind == "iou":
+        if kind in ("iou", "none"):
             raise YoloEdgeError("beta applies to DIoU-NMS only; leave it out, or choose diou")
         if not 0 < beta <= 10:
             raise YoloEdgeError(f"beta must be above 0 and at most 10, not {beta}")
@@ -49,7 +54,8 @@ class Nms(NamedTuple):
     ) -> Settings:
         """The backends' settings for this rule."""
         beta = self.beta if self.kind == "diou" else 0
-        return Settings(conf, iou, beta, self.multi_label, agnostic, max_detections).checked()
+        settings = Settings(conf, iou, beta, self.multi_label, agnostic, max_detections).checked()
+        return settings._replace(iou=1) if self.kind == "none" else settings  # which no overlap exceeds
 
 
 class Model(NamedTuple):
@@ -83,7 +89,8 @@ class Model(NamedTuple):
                 f"1 to {MAX_HEADS} heads": 0 < len(self.heads) <= MAX_HEADS,
                 "heads of one kind": len(set(map(type, self.heads))) <= 1,
                 "positive strides": all(min(head.stride) > 0 for head in self.heads),
-                "iou or diou NMS with a beta above 0, up to 10": self.nms.kind in NMS_KINDS and 0 < self.nms.beta <= 10,
+                f"an NMS kind among {', '.join(NMS_KINDS)}": self.nms.kind in NMS_KINDS,
+                "a beta above 0, up to 10": 0 < self.nms.beta <= 10,
                 "an evaluation_iou from 0 to 1": 0 <= self.nms.evaluation_iou <= 1,
             }
         )

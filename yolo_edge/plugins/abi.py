@@ -6,11 +6,12 @@ from typing import List, Tuple
 import numpy as np
 
 from yolo_edge.model.heads.anchor_based import DECODES, MAX_ANCHORS, AnchorHead, AnchorLayout
+from yolo_edge.model.heads.anchor_free import AnchorFreeLayout
 from yolo_edge.model.settings import MAX_DETECTIONS, Settings
 from yolo_edge.model.spec import MAX_HEADS, Model
 
 CONFIG_VERSION = 2
-HEAD_KINDS = (AnchorLayout.kind,)
+HEAD_KINDS = (AnchorLayout.kind, AnchorFreeLayout.kind)
 HEAD_FORMATS = (
     (np.float32, "LINEAR"),
     (np.float16, "LINEAR"),

@@ -2,15 +2,16 @@
 
 import onnx_ir as ir
 
-from yolo_edge.export.decode import anchor_based
+from yolo_edge.export.decode import anchor_based, anchor_free
 from yolo_edge.export.passes import editing as edit
 from yolo_edge.model.heads.anchor_based import AnchorLayout
+from yolo_edge.model.heads.anchor_free import AnchorFreeLayout
 from yolo_edge.model.onnx_file import DECODE_PREFIX
 from yolo_edge.model.spec import Model
 
 OUTPUT_NAME = "predictions"
 
-_DECODERS = {AnchorLayout.kind: anchor_based.decode}
+_DECODERS = {AnchorLayout.kind: anchor_based.decode, AnchorFreeLayout.kind: anchor_free.decode}
 
 
 def add_decode(graph: ir.Graph, model: Model) -> None:

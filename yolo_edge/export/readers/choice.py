@@ -23,7 +23,9 @@ _NOT_MODELS = {
 }
 
 
-def read_model(path: Path, cfg: Path | None = None, names: Path | None = None, decode: str | None = None) -> Network:
+def read_model(
+    path: Path, cfg: Path | None = None, names: Path | None = None, decode: str | None = None, nms_free: bool = False
+) -> Network:
     require_file(path)
     cfg_used = False
 

@@ -4,6 +4,7 @@
 
 #include "gather.cuh"
 #include "head_anchor_based.cuh"
+#include "head_anchor_free.cuh"
 #include "nms.cuh"
 #include "preprocess.cuh"
 
@@ -50,6 +51,13 @@ HeadTensor headTensor(const void* values, int format, int channels) {
 
 bool within(int value, int low, int high) { return value >= low && value <= high; }
 
+bool knownKind(const Config& config) {
+    if (config.headKind == kAnchorBased) return config.firstClass == AnchorBased::kObjectness + 1;
+    const int bins = config.firstClass / AnchorFree::kSides;
+    return config.headKind == kAnchorFree && within(bins, 1, AnchorFree::kMaxBins) &&
+           config.firstClass == bins * AnchorFree::kSides;
+}
+
 }  // namespace
 
 const char* yolo_edge_source_digest() { return YOLO_EDGE_STRING(YOLO_EDGE_SOURCE_DIGEST); }
@@ -67,7 +75,7 @@ const char* yolo_edge_config_problem(const Config* config) {
     if (!within(config->headCount, 1, kMaxHeads)) return "it needs 1 to 8 heads";
     if (!within(config->classCount, 1, 1 << 16)) return "it needs 1 to 65,536 classes";
     if (!within(config->capacity, 1, kMaxDetections)) return "it needs room for 1 to 1,000 detections";
-    if (config->headKind != kAnchorBased || config->firstClass != AnchorBased::kObjectness + 1) return "its kind of head is unknown";
+    if (!knownKind(*config)) return "its kind of head is unknown";
     int anchors = 0;
     for (int i = 0; i < config->headCount; ++i) {
         const Head& head = config->heads[i];
@@ -108,5 +116,6 @@ int yolo_edge_detect(const Config* config, const void* const* heads, int format,
     cudaError_t error = cudaMemsetAsync(args.tallies, 0, batch * sizeof(Tally), stream);
     if (error) return error;
     const bool half = format != kFloatLinear && format != kFloatChw32;
-    return launchDetection<AnchorBased>(args, half, dim3(next.block, batch), stream);
+    const auto launchKind = config->headKind == kAnchorFree ? launchDetection<AnchorFree> : launchDetection<AnchorBased>;
+    return launchKind(args, half, dim3(next.block, batch), stream);
 }

@@ -11,7 +11,7 @@ constexpr int kMaxAnchors = 128;  // over all heads
 constexpr int kMaxDetections = 1000;
 constexpr unsigned kMaxCandidates = 30000;
 
-enum HeadKind { kAnchorBased = 0 };
+enum HeadKind { kAnchorBased = 0, kAnchorFree = 1 };
 enum Decode { kExponential = 0, kSquared = 1 };
 enum Status { kCandidatesCapped = 1, kDetectionsCapped = 2, kNotFinite = 4 };
 enum PixelFormat { kNv12 = 0, kGrey = 1, kBgr = 2 };

@@ -4,6 +4,7 @@ from typing import List
 
 import numpy as np
 
+from yolo_edge.model.heads.anchor_based import AnchorLayout
 from yolo_edge.model.spec import Model
 from yolo_edge.runtime.host.heads import Predictor
 from yolo_edge.runtime.ort.rewrites.editing import Editor, is_plain_conv
@@ -15,7 +16,9 @@ def keep_only_objectness(editor: Editor, model: Model) -> List[Predictor]:
     Unless every head ends in a plain 1x1 convolution, the graph stays as it is and there are no predictors.
     """
     convs = [editor.maker(head.tensor) for head in model.heads]
-    if not all(is_plain_conv(conv, 1) and editor.convolution_weights(conv) for conv in convs):
+    if not isinstance(model.layout, AnchorLayout) or not all(
+        is_plain_conv(conv, 1) and editor.convolution_weights(conv) for conv in convs
+    ):
         return []
     channels = model.layout.cell_channels
     gates = slice(model.layout.gate_channels.start, None, channels)
