@@ -3,37 +3,55 @@
 import numpy as np
 
 from yolo_edge.model.heads.anchor_based import AnchorHead
+from yolo_edge.model.heads.anchor_free import AnchorFreeHead
 from yolo_edge.model.settings import MAX_CANDIDATES
 from yolo_edge.model.spec import Model, Nms
 
 
-def make_model(size=(64, 64), strides=(8,), anchors=3, classes=3, decode="squared", **fields):
+def make_model(size=(64, 64), strides=(8,), anchors=3, classes=3, decode="squared", bins=None, **fields):
     random = np.random.RandomState(anchors)
     heads = tuple(
         AnchorHead(f"head{i}", (s, s), tuple(map(tuple, random.uniform(s, 4 * s, (anchors, 2)).tolist())), decode, 1.2)
         for i, s in enumerate(strides)
     )
+    if bins:
+        heads = tuple(AnchorFreeHead(head.tensor, head.stride, bins) for head in heads)
     names = tuple(map(str, range(classes)))
     return Model("test", *size, 3, 1, "stretch", names, tuple(range(classes)), heads, Nms())._replace(**fields)
 
 
+def slots(head):
+    return 1 if isinstance(head, AnchorFreeHead) else len(head.anchors)
+
+
 def cell_count(model):
-    return sum(len(head.anchors) * int(np.prod(model.layout.grid(head))) for head in model.heads)
+    return sum(slots(head) * int(np.prod(model.layout.grid(head))) for head in model.heads)
 
 
 def as_heads(model, cells, dtype=np.float32):
-    """AnchorHead tensors from logits shaped [batch, cells, 5 + classes]."""
+    """Head tensors from logits shaped [batch, cells, channels]."""
     heads = []
     for head in model.heads:
         count = cell_count(model._replace(heads=(head,)))
         own, cells = cells[:, :count], cells[:, count:]
-        planes = own.reshape(len(own), len(head.anchors), -1, own.shape[2]).transpose(0, 1, 3, 2)
+        planes = own.reshape(len(own), slots(head), -1, own.shape[2]).transpose(0, 1, 3, 2)
         heads.append(np.ascontiguousarray(planes, dtype).reshape((len(own), *model.layout.shape(head))))
     return heads
 
 
-def plain_candidates(model, cells, settings):
-    """Rows of corners, score and class for one image's logits, best first, decoded in double precision."""
+def anchor_free_decode(model, cells):
+    bins, boxes = model.heads[0].bins, []
+    logits = iter(cells[:, : 4 * bins].astype(np.float64).reshape(-1, 4, bins))
+    for head in model.heads:
+        for row, column in np.ndindex(*model.layout.grid(head)[::-1]):
+            t = next(logits)
+            reach = t[:, 0] if bins == 1 else np.exp(t) @ np.arange(bins) / np.exp(t).sum(axis=1)
+            centre = np.array([column, row]) + 0.5
+            boxes.append(np.r_[(centre - reach[:2]) * head.stride, (centre + reach[2:]) * head.stride])
+    return boxes, 1 / (1 + np.exp(-cells[:, 4 * bins :].astype(np.float64)))
+
+
+def anchor_decode(model, cells):
     boxes, logits = [], iter(cells[:, :4].astype(np.float64))
     for head in model.heads:
         columns, rows = model.layout.grid(head)
@@ -44,7 +62,12 @@ def plain_candidates(model, cells, settings):
             size = head.anchors[anchor] * (np.exp(t[2:]) if head.decode == "exponential" else (2 * unit[2:]) ** 2)
             boxes.append(np.r_[centre - size / 2, centre + size / 2])
     units = 1 / (1 + np.exp(-cells[:, 4:].astype(np.float64)))
-    scores = units[:, :1] * units[:, 1:]
+    return boxes, units[:, :1] * units[:, 1:]
+
+
+def plain_candidates(model, cells, settings):
+    """Rows of corners, score and class for one image's logits, best first, decoded in double precision."""
+    boxes, scores = (anchor_free_decode if isinstance(model.heads[0], AnchorFreeHead) else anchor_decode)(model, cells)
     passes = scores > settings.conf
     if not settings.multi_label:
         passes &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]

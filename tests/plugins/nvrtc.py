@@ -4,9 +4,12 @@ import ctypes
 import sys
 
 nvrtc, program, size = ctypes.CDLL("libnvrtc.so.10.2"), ctypes.c_void_p(), ctypes.c_size_t()
-source = b'#include "gather.cuh"\n#include "head_anchor_based.cuh"\n#include "nms.cuh"\n#include "preprocess.cuh"\n'
+headers = "gather", "head_anchor_based", "head_anchor_free", "nms", "preprocess"
+source = "".join(f'#include "{header}.cuh"\n' for header in headers).encode()
 nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernels.cu", 0, None, None)
-for kernel in ("preprocess<{}>", "gather<{}, yolo_edge::AnchorBased>", "suppress<{}, yolo_edge::AnchorBased>"):
+kinds = "AnchorBased", "AnchorFree"
+detection = [f"{name}<{{}}, yolo_edge::{kind}>" for name in ("gather", "suppress") for kind in kinds]
+for kernel in ("preprocess<{}>", *detection):
     for value_type in ("float", "__half"):
         nvrtc.nvrtcAddNameExpression(program, f"yolo_edge::{kernel.format(value_type)}".encode())
 flags = [flag.encode() for flag in sys.argv[1:]]

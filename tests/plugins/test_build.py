@@ -16,7 +16,7 @@ from yolo_edge import YoloEdgeError
 from yolo_edge.plugins import build
 from yolo_edge.plugins.library import Library, load_library
 
-KERNELS = 6
+KERNELS = 10
 
 
 @pytest.mark.parametrize(

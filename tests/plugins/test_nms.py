@@ -27,11 +27,14 @@ def detect(request):
 def logits_with(model, random, count, spread=1.0):
     """Exactly `count` candidates, whose scores are equal or far enough apart for any sigmoid to order them alike."""
     classes = len(model.class_ids)
-    cells = random.normal(0, spread, (cell_count(model), 5 + classes)).astype(np.float16).astype(np.float32)
+    cells = (
+        random.normal(0, spread, (cell_count(model), model.layout.cell_channels)).astype(np.float16).astype(np.float32)
+    )
     scores = np.full(len(cells) * classes, ABSENT, np.float32)
     scores[random.permutation(len(scores))[:count]] = random.randint(-128, 512, count) / 128
-    cells[:, 5:] = scores.reshape(-1, classes)
-    cells[:, 4] = np.where(cells[:, 5:].max(axis=1) > ABSENT, CERTAIN, ABSENT)
+    cells[:, -classes:] = scores.reshape(-1, classes)
+    if model.layout.kind == "anchor-based":
+        cells[:, 4] = np.where(cells[:, 5:].max(axis=1) > ABSENT, CERTAIN, ABSENT)
     return cells
 
 
@@ -56,7 +59,7 @@ def test_counts_around_the_warp_and_the_chunk(detect, count, beta):
     assert found.status == (DETECTIONS_CAPPED if len(found.scores) == 1000 else 0)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(36))
 def test_random_models_with_another_image_and_rule_in_every_slot(detect, seed):
     random = np.random.RandomState(seed)
     model = make_model(
@@ -65,6 +68,7 @@ def test_random_models_with_another_image_and_rule_in_every_slot(detect, seed):
         anchors=int(random.choice([1, 2, 3, 4, 9])),
         classes=int(random.choice([1, 2, 20, 80])) if seed else 1000,
         decode=("squared", "exponential")[seed % 2],
+        bins=None if seed < 24 else (16, 1, 5)[seed % 3],
     )
     most = min(cell_count(model) * len(model.class_ids), 1500)
     cells = np.stack([logits_with(model, random, random.randint(most + 1)) for _ in range(random.randint(1, 5))])
@@ -166,6 +170,34 @@ def test_a_value_that_is_not_finite_is_reported_for_its_own_image(detect, value,
     assert (clean.status, broken.status) == (0, NOT_FINITE)
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("channel", [0, 63, 64, 66])
+def test_an_anchor_free_value_that_is_not_finite_is_reported(detect, value, channel):
+    model = make_model(bins=16)
+    cells = np.stack([logits_with(model, np.random.RandomState(0), 20)] * 2)
+    cells[1, cells[1, :, 65].argmax(), channel] = value
+    clean, broken = detect(model, as_heads(model, cells, np.float16), [Settings()] * 2)
+    assert (clean.status, broken.status) == (0, NOT_FINITE)
+
+
+def test_distances_of_cells_that_fail_on_their_classes_are_never_read(detect):
+    model = make_model(bins=16)
+    cells = logits_with(model, np.random.RandomState(0), 20, spread=30)  # whose exponentials overflow a float
+    absent = cells[:, 64:].max(axis=1, keepdims=True) == ABSENT
+    poisoned = np.where(absent & (np.arange(67) < 64), np.nan, cells)
+    (found,) = detect(model, as_heads(model, poisoned[None]), [Settings()])
+    assert found.status == 0
+    assert_plain(model, cells, Settings(), found)
+
+
+def test_more_anchor_free_candidates_than_the_list_holds(detect):
+    model = make_model((512, 384), classes=80, bins=16)
+    cells = logits_with(model, np.random.RandomState(0), 245000)
+    settings = Settings(multi_label=True, max_detections=50)
+    (found,) = detect(model, as_heads(model, cells[None]), [settings])
+    assert_plain(model, cells, settings, found)
+
+
 def test_classes_of_cells_that_fail_on_objectness_are_never_read(detect):
     model = make_model()
     cells = logits_with(model, np.random.RandomState(0), 20)
@@ -193,11 +225,13 @@ def test_zeros_and_small_noise_in_the_settings_read_no_class(cuda):
 
 
 @pytest.mark.parametrize("dtype, layout", HEAD_FORMATS[2:])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(12))
 def test_tensorrts_own_layouts_give_the_boxes_of_the_linear_one(cuda, dtype, layout, seed):
     random = np.random.RandomState(seed)
     anchors, classes = int(random.choice([1, 3, 4])), int(random.choice([1, 2, 3, 27, 80]))
-    model = make_model((96, 160), (8, 16, 32)[: 1 + seed % 3], anchors, classes)
+    model = make_model(
+        (96, 160), (8, 16, 32)[: 1 + seed % 3], anchors, classes, bins=(16, 1)[seed % 2] if seed >= 8 else None
+    )
     cells = np.stack([logits_with(model, random, random.randint(200)) for _ in range(3)])
     heads, settings = as_heads(model, cells, dtype), [Settings(), Settings(0.1, 0.3, 0.6, True), Settings(0.5)]
     np.testing.assert_array_equal(in_layout(heads[0], layout), laid_out(heads[0], layout))

@@ -10,12 +10,13 @@ from torch import nn
 from torch.nn import functional
 
 from tests.export.models import heads_of, randomize, run_graph
-from yolo_edge.export import HeadSpec, export_module
+from yolo_edge.export import AnchorFreeSpec, HeadSpec, export_module
 from yolo_edge.model import description
 from yolo_edge.model.onnx_file import without_decode
 from yolo_edge.runtime.frames import as_frame
-from yolo_edge.runtime.host.heads import LazyHeads, WholeHeads
+from yolo_edge.runtime.host.heads import WholeHeads
 from yolo_edge.runtime.host.preprocess import PackedPreprocessor, Preprocessor
+from yolo_edge.runtime.ort.backend import head_reader
 from yolo_edge.runtime.ort.rewrites import rewrite_for_cpu, winograd
 
 WIDTH, HEIGHT = 48, 24
@@ -35,23 +36,28 @@ class Network(nn.Module):
 def rewritten(tmp_path):
     """The ends and the count of each operator, after comparing every logit of two images with the export's."""
 
-    def check(function, *layers, strides=(1,), channels=3):
-        specs = [HeadSpec(stride, [(5, 6), (9, 12)]) for stride in strides]
+    def check(function, *layers, strides=(1,), channels=3, bins=None):
+        specs = [AnchorFreeSpec(stride, bins) if bins else HeadSpec(stride, [(5, 6), (9, 12)]) for stride in strides]
         options = {"heads": specs, "names": ["a", "b"], "size": (WIDTH, HEIGHT), "channels": channels, "batch": 2}
         export = export_module(randomize(Network(function, layers)), tmp_path / "model.onnx", **options)
         content, (model, *_) = description.load(export)
         network = without_decode(content, model, keep_shapes=True)
-        ends = rewrite_for_cpu(network.graph, model)
+        ends = rewrite_for_cpu(network, model)
 
         random = np.random.default_rng(0)
         frames = [as_frame(random.integers(0, 256, (*shape, 3), np.uint8)) for shape in ((20, 90), (50, 40))]
         images = (PackedPreprocessor if ends.packed else Preprocessor)(model)(frames)
         outputs, heads = run_graph(network.SerializeToString(), images), heads_of(export, Preprocessor(model)(frames))
-        read = LazyHeads(model.layout, ends.predictors) if ends.predictors else WholeHeads(model.layout)
+        read, read_whole = head_reader(model, ends), WholeHeads(model.layout)
         for own_outputs, own_heads in zip(zip(*outputs), zip(*heads), strict=True):
-            (cells, logits), (every_cell, expected) = read(own_outputs, 0), WholeHeads(model.layout)(own_heads, 0)
-            np.testing.assert_array_equal(cells, every_cell)
-            np.testing.assert_allclose(logits, expected, rtol=1e-5, atol=1e-5)
+            gates = np.sort(model.layout.rows(own_heads)[:, model.layout.gate_channels].max(axis=1))
+            highest = gates[-40:]
+            gap = np.diff(highest).argmax()
+            few = 1 / (1 + np.exp(-highest[gap : gap + 2].mean() - 0.01))  # the readers allow a margin of 0.01
+            for conf in (0, few, 1):
+                (cells, logits), (expected_cells, expected) = read(own_outputs, conf), read_whole(own_heads, conf)
+                np.testing.assert_array_equal(cells, expected_cells)
+                np.testing.assert_allclose(logits, expected, rtol=1e-5, atol=1e-5)
         return ends, collections.Counter(node.op_type for node in network.graph.node)
 
     return check
@@ -109,7 +115,7 @@ def test_only_an_upsampling_by_scales_moves_behind_the_convolution(rewritten, tm
     )
     content, (model, *_) = description.load(tmp_path / "model.onnx")
     network = without_decode(content, model)
-    rewrite_for_cpu(network.graph, model)
+    rewrite_for_cpu(network, model)
     nodes = onnx.load_from_string(network.SerializeToString()).graph.node
     (resize,) = [node for node in nodes if node.op_type == "Resize"]
     assert [node.op_type == "Conv" for node in nodes if resize.input[0] in node.output] == [commutes]
@@ -231,3 +237,37 @@ def test_rows_are_not_paired_on_arm(pairs_rows, monkeypatch):
 def test_rows_are_not_paired_where_the_graph_could_outgrow_protobuf(pairs_rows, monkeypatch):
     monkeypatch.setattr(winograd, "_MAX_WEIGHTS", 128 * 128 * 9)
     assert not pairs_rows(nn.Conv2d(128, 128, 3, padding=1))
+
+
+def activated(inputs, outputs, side=3, activation=nn.SiLU, **options):
+    return nn.Sequential(nn.Conv2d(inputs, outputs, side, padding=side // 2, **options), activation())
+
+
+@pytest.mark.parametrize(
+    "box_layers, depths",
+    [
+        (lambda: [activated(6, 5), activated(5, 7)], [2, 2]),
+        (lambda: [activated(6, 5, activation=nn.Mish), activated(5, 5, 1), activated(5, 5), activated(5, 7)], [3, 3]),
+        (lambda: [activated(6, 6, 5), activated(6, 7, activation=nn.ReLU, bias=False)], [1, 1]),
+        (lambda: [activated(6, 6, groups=2), activated(6, 7, 1)], None),
+    ],
+)
+def test_box_branches_run_only_at_the_cells_that_pass(rewritten, box_layers, depths):
+    def function(x, stem, down, boxes, classes):
+        levels = [stem(x), down(stem(x))]
+        return [torch.cat([boxes(level), classes(level)], 1) for level in levels]
+
+    boxes = nn.Sequential(*box_layers(), pointwise(7, 12))
+    layers = activated(3, 6), activated(6, 6, stride=2), boxes, pointwise(6, 2)
+    ends, _ = rewritten(function, *layers, strides=(1, 2), bins=3)
+    assert (ends.box_branches and ends.box_branches.depths) == depths
+
+
+@pytest.mark.parametrize("groups, splits", [(1, 0), (2, 1)])
+def test_a_split_after_a_convolution_becomes_two_convolutions(rewritten, groups, splits):
+    def function(x, stem, wide, narrow, last):
+        first, second = wide(stem(x)).split([3, 5], 1)
+        return [last(torch.cat([first, narrow(second)], 1))]
+
+    _, counts = rewritten(function, activated(3, 4), activated(4, 8, groups=groups), activated(5, 5), pointwise(8))
+    assert counts["Split"] == splits

@@ -32,7 +32,7 @@ _SCHEMA = {
     "Tensor": {"dims": (1, "int64*"), "data_type": (2, "int32"), "name": (8, "string"), "raw_data": (9, "bytes")},
     "Value": {"name": (1, "string"), "type": (2, "Type")},
     "Type": {"tensor_type": (1, "TensorType")},
-    "TensorType": {"shape": (2, "Shape")},
+    "TensorType": {"elem_type": (1, "int32"), "shape": (2, "Shape")},
     "Shape": {"dim": (1, "Dimension*")},
     "Dimension": {"dim_value": (1, "int64")},
 }
@@ -58,6 +58,14 @@ def remove_where(entries: Any, unwanted: Callable[[Any], bool]) -> None:
     for index in reversed(range(len(entries))):
         if unwanted(entries[index]):
             del entries[index]
+
+
+def with_empty_graph(message: Any) -> Any:
+    """A new model with the versions and the operator sets of that one."""
+    empty = type(message)()
+    empty.CopyFrom(message)
+    empty.ClearField("graph")
+    return empty
 
 
 def without_decode(content: bytes, model: Model, keep_shapes: bool = False) -> Any:

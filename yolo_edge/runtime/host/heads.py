@@ -4,17 +4,19 @@ A reader takes one image's outputs. It gives the numbers of those cells, and a r
 """
 
 import math
-from typing import List, NamedTuple, Sequence, Tuple
+from typing import Callable, List, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
 from yolo_edge.model.heads.layout import Layout
 
+Reader = Callable[[Sequence[np.ndarray], float], Tuple[np.ndarray, np.ndarray]]
+
 # A larger product wakes OpenBLAS's threads, which then spin through the next frame and halve the network's speed.
 _SINGLE_THREADED_WORK = 1 << 18
 
 
-def _worth_reading(gates: np.ndarray, conf: float) -> np.ndarray:
+def worth_reading(gates: np.ndarray, conf: float) -> np.ndarray:
     """Flat indices of the cells that may pass, and of those whose NaN or infinity must be reported."""
     conf = min(max(conf, 1e-45), 0.999)
     floor = math.log(conf / (1 - conf)) - 0.01  # safely below every logit whose sigmoid exceeds conf
@@ -39,7 +41,7 @@ class WholeHeads:
         cells, logits, first_cell = [], [], 0
         for planes in map(self._layout.planes, heads):
             gates = planes[:, self._layout.gate_channels].max(axis=1)
-            chosen = _worth_reading(gates, conf)
+            chosen = worth_reading(gates, conf)
             slots, positions = np.divmod(chosen, planes.shape[2])
             cells.append(chosen + first_cell)
             logits.append(planes[slots, :, positions])
@@ -64,7 +66,7 @@ class LazyHeads:
 
     def __call__(self, outputs: Sequence[np.ndarray], conf: float) -> Tuple[np.ndarray, np.ndarray]:
         objectness, *features = outputs
-        cells = _worth_reading(objectness, conf)
+        cells = worth_reading(objectness, conf)
         logits = np.empty((len(cells), self._biases.shape[1]), np.float32)
         if len(cells):
             positions, bounds = self._positions[cells], cells.searchsorted(self._starts)

@@ -56,6 +56,7 @@ def _conflicts(better: np.ndarray, worse: np.ndarray, settings: Settings) -> Tup
 def _suppresses(a: np.ndarray, b: np.ndarray, settings: Settings) -> np.ndarray:
     """For overlapping boxes as [4, pairs]. The order of the operations is the kernel's."""
     sides = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
+    np.maximum(sides, 0, out=sides)  # plain distances can turn a box inside out, and it then overlaps nothing
     shared = sides[0] * sides[1]
     overlap = shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
     if settings.beta:

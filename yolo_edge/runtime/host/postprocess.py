@@ -1,20 +1,20 @@
 """Decode and NMS on the CPU, by the rules of the CUDA kernels in plugins/csrc."""
 
-from typing import Sequence
+from typing import Optional, Sequence
 
 import numpy as np
 
 from yolo_edge.model.settings import CANDIDATES_CAPPED, DETECTIONS_CAPPED, MAX_CANDIDATES, NOT_FINITE, Settings
 from yolo_edge.model.spec import Model
 from yolo_edge.runtime.detections import RawDetections
-from yolo_edge.runtime.host.heads import LazyHeads, Predictor, WholeHeads
+from yolo_edge.runtime.host.heads import Reader, WholeHeads
 from yolo_edge.runtime.host.nms import greedy_nms
 
 
 class Postprocessor:
-    def __init__(self, model: Model, predictors: Sequence[Predictor] = ()) -> None:
+    def __init__(self, model: Model, read: Optional[Reader] = None) -> None:
         self._layout = model.layout
-        self._read = LazyHeads(self._layout, predictors) if predictors else WholeHeads(self._layout)
+        self._read = read or WholeHeads(self._layout)
 
     def __call__(self, outputs: Sequence[np.ndarray], settings: Settings) -> RawDetections:
         """The boxes in one image's outputs."""

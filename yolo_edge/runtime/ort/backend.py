@@ -12,9 +12,11 @@ from yolo_edge.model.spec import INPUT_NAME, Model
 from yolo_edge.runtime.backend import Backend
 from yolo_edge.runtime.detections import RawDetections
 from yolo_edge.runtime.frames import Frame
+from yolo_edge.runtime.host.heads import LazyHeads, Reader, WholeHeads
 from yolo_edge.runtime.host.postprocess import Postprocessor
 from yolo_edge.runtime.host.preprocess import PackedPreprocessor, Preprocessor
 from yolo_edge.runtime.ort.rewrites import Ends, rewrite_for_cpu
+from yolo_edge.runtime.ort.sparse_boxes import SparseBoxes
 
 _CPU = "CPUExecutionProvider"
 
@@ -33,16 +35,22 @@ def open_session(graph: bytes) -> Any:
     return onnxruntime.InferenceSession(graph, options, providers=_providers())
 
 
+def head_reader(model: Model, ends: Ends) -> Reader:
+    if ends.box_branches is not None:
+        return SparseBoxes(model.layout, open_session(ends.box_branches.graph), ends.box_branches.depths)
+    return LazyHeads(model.layout, ends.predictors) if ends.predictors else WholeHeads(model.layout)
+
+
 class OrtBackend(Backend):
     def __init__(self, content: bytes, model: Model) -> None:
         self._batch = model.batch
         network = without_decode(content, model, keep_shapes=True)
-        ends = rewrite_for_cpu(network.graph, model) if _providers() == [_CPU] else Ends()
+        ends = rewrite_for_cpu(network, model) if _providers() == [_CPU] else Ends()
         self._outputs, rewritten = [output.name for output in network.graph.output], network.SerializeToString()
         del network  # a copy of the weights, which would add to the peak as ONNX Runtime makes its own
         self._session = open_session(rewritten)
         self._preprocess = PackedPreprocessor(model) if ends.packed else Preprocessor(model)
-        self._postprocess = Postprocessor(model, ends.predictors)
+        self._postprocess = Postprocessor(model, head_reader(model, ends))
         device = self._session.get_providers()[0].replace("ExecutionProvider", "")
         self.name = f"ONNX Runtime {onnxruntime.__version__} ({device})"
 
@@ -63,7 +71,7 @@ class OrtBackend(Backend):
         return dict(zip(("preprocess", "network", "decode + NMS"), np.diff(marks) * 1e3))
 
     def close(self) -> None:
-        self._session = None
+        del self._session, self._postprocess  # which may hold a session too
 
     def _network(self, tensor: np.ndarray) -> List[np.ndarray]:
         return self._session.run(self._outputs, {INPUT_NAME: tensor})

@@ -5,7 +5,7 @@ New nodes go last, because ONNX Runtime sorts a graph itself.
 
 import collections
 import itertools
-from typing import Any, Dict, List, Optional, Sequence, Union
+from typing import Any, Dict, List, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from yolo_edge.model.onnx_file import remove_where
 
 Operand = Union[str, np.ndarray, List[int]]  # a tensor's name, or a new constant
 
-_FLOAT, _INT64 = 1, 7  # tensor types
-_DTYPES = {_FLOAT: "<f4", _INT64: "<i8"}
+FLOAT, INT64 = 1, 7  # tensor types
+_DTYPES = {FLOAT: "<f4", INT64: "<i8"}
 _INT, _INTS = 2, 7  # attribute types
+ELEMENTWISE = ("HardSigmoid", "LeakyRelu", "Mul", "Relu", "Sigmoid", "Softplus", "Tanh")  # what activations are made of
 
 
 class Editor:
@@ -51,6 +52,28 @@ class Editor:
         """A convolution's kernel and any bias, or nothing if they are not constants."""
         arrays = [values for values in map(self.array, conv.input[1:]) if values is not None]
         return arrays if len(arrays) == len(conv.input) - 1 else []
+
+    def activated_convolution(self, name: str) -> Tuple[Any, List[Any]]:
+        """The convolution behind a tensor, or None, and in order the nodes of any activation between the two."""
+        node = self.maker(name)
+        if node is None or node.op_type == "Conv":
+            return node, []
+        if node.op_type not in ELEMENTWISE:
+            return None, []
+        convs, chains = zip(*map(self.activated_convolution, node.input))
+        if any(conv is None or conv.output[0] != convs[0].output[0] for conv in convs):
+            return None, []
+        in_order = collections.OrderedDict((step.output[0], step) for chain in chains for step in chain)
+        return convs[0], [*in_order.values(), node]
+
+    def add_input(self, name: str, data_type: int) -> str:
+        self.graph.input.add(name=name).type.tensor_type.elem_type = data_type
+        return name
+
+    def set_outputs(self, names: Sequence[str]) -> None:
+        del self.graph.output[:]
+        for name in names:
+            self.graph.output.add(name=name)
 
     def add(self, op_type: str, *operands: Operand, **attributes: Union[int, List[int]]) -> str:
         node = self.graph.node.add(op_type=op_type)
@@ -98,7 +121,7 @@ class Editor:
         return node.name
 
     def _constant(self, operand: Union[np.ndarray, List[int]]) -> str:
-        name, data_type = next(self._names), _INT64 if isinstance(operand, list) else _FLOAT
+        name, data_type = next(self._names), INT64 if isinstance(operand, list) else FLOAT
         values = np.asarray(operand, _DTYPES[data_type])
         self._constants[name] = self.graph.initializer.add(
             name=name, dims=values.shape, data_type=data_type, raw_data=values.tobytes()

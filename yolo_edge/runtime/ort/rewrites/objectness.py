@@ -15,10 +15,10 @@ def keep_only_objectness(editor: Editor, model: Model) -> List[Predictor]:
 
     Unless every head ends in a plain 1x1 convolution, the graph stays as it is and there are no predictors.
     """
+    if not isinstance(model.layout, AnchorLayout):
+        return []
     convs = [editor.maker(head.tensor) for head in model.heads]
-    if not isinstance(model.layout, AnchorLayout) or not all(
-        is_plain_conv(conv, 1) and editor.convolution_weights(conv) for conv in convs
-    ):
+    if not all(is_plain_conv(conv, 1) and editor.convolution_weights(conv) for conv in convs):
         return []
     channels = model.layout.cell_channels
     gates = slice(model.layout.gate_channels.start, None, channels)
@@ -30,7 +30,5 @@ def keep_only_objectness(editor: Editor, model: Model) -> List[Predictor]:
         predictors.append(Predictor(by_anchor.transpose(0, 2, 1).copy(), bias.reshape(-1, channels)))
         planes.append(editor.add("Flatten", editor.copy(conv, [conv.input[0], kernel[gates], bias[gates]])))
         features.append(editor.add("Transpose", conv.input[0], perm=[0, 2, 3, 1]))
-    del editor.graph.output[:]
-    for name in (editor.add("Concat", *planes, axis=1), *features):
-        editor.graph.output.add(name=name)
+    editor.set_outputs([editor.add("Concat", *planes, axis=1), *features])
     return predictors
