@@ -11,6 +11,7 @@ from typing import Callable, Deque, Iterator, NamedTuple, Optional
 from yolo_edge.video.addresses import Address
 from yolo_edge.video.captures.decoded import Decoded
 from yolo_edge.video.sources import Shot, Shots, Source
+from yolo_edge.video.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -53,31 +54,19 @@ class Feed:
     def __init__(self, name: str, changed: threading.Condition, stop: threading.Event) -> None:
         self.name, self._changed, self._stop = name, changed, stop
         self.waiting: Deque[Captured] = collections.deque()
-        self.finished = False
-        self.error: Optional[BaseException] = None
         self._state, self._reason, self._frames, self.dropped = "connecting", "", 0, 0
         self._arrivals: Deque[float] = collections.deque(maxlen=1000)
-        self.thread = threading.Thread(target=self._run, name="yolo-edge source", daemon=True)
+        self.reader = Worker("source", self._read, changed)
 
     def status(self) -> Status:
         now = time.monotonic()
         rate = sum(now - arrival < _RATE_WINDOW_SECONDS for arrival in self._arrivals) / _RATE_WINDOW_SECONDS
         age = now - self._arrivals[-1] if self._arrivals else None
-        state = "finished" if self.finished else self._state
+        state = "finished" if self.reader.finished else self._state
         return Status(self.name, state, rate, age, self._frames, self.dropped, self._reason)
 
     def _read(self) -> None:
         raise NotImplementedError
-
-    def _run(self) -> None:
-        try:
-            self._read()
-        except Exception as error:  # raised again to the pipeline's caller
-            self.error = error
-        finally:
-            with self._changed:
-                self.finished = True
-                self._changed.notify_all()
 
     def _offer(self, shot: Shot) -> None:
         self.waiting.append(Captured(shot, time.time(), time.monotonic()))

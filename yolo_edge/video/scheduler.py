@@ -8,6 +8,7 @@ from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 from yolo_edge.runtime.detections import Detections
 from yolo_edge.runtime.detector import Detector
 from yolo_edge.video.feeds import Captured, Feed, Status
+from yolo_edge.video.worker import Worker
 
 Taken = List[Tuple[Feed, Captured]]
 
@@ -38,29 +39,28 @@ class Scheduler:
         self._upload_at = 0.0  # as time.monotonic() counts
         self._run_seconds: Dict[int, float] = {}  # by batch size
         self._done: collections.OrderedDict[object, Done] = collections.OrderedDict()
-        self._uploading = self._running = True
-        self._error: Optional[BaseException] = None
-        self._threads: List[threading.Thread] = []
+        self._uploader = Worker("upload", self._upload_batches, changed)
+        self._runner = Worker("inference", self._run_batches, changed)
+        self._threads: List[Worker] = []  # those that were started
 
     def start(self) -> None:
         with self._changed:
             if not self._threads and not self._stop.is_set():
-                upload = threading.Thread(target=self._upload_batches, name="yolo-edge upload", daemon=True)
-                inference = threading.Thread(target=self._run_batches, name="yolo-edge inference", daemon=True)
-                for thread in [upload, inference, *(feed.thread for feed in self._feeds)]:
+                for thread in [self._uploader, self._runner, *(feed.reader for feed in self._feeds)]:
                     thread.start()
                     self._threads.append(thread)
 
     def next_done(self) -> Optional[Done]:
         """None at the end. An error of a file or of the detector is raised after the results before it."""
         with self._changed:
-            self._changed.wait_for(lambda: self._done or not self._running or self._stop.is_set())
+            self._changed.wait_for(lambda: self._done or self._runner.finished or self._stop.is_set())
             if self._stop.is_set():
                 return None
             if self._done:
                 self._changed.notify_all()
                 return self._done.popitem(last=False)[1]
-            error, self._error = self._error, None
+            error = self._runner.error or self._uploader.error
+            self._runner.error = self._uploader.error = None
         if error is not None:
             raise error
         return None
@@ -79,15 +79,8 @@ class Scheduler:
                 thread.join(max(deadline - time.monotonic(), 0))
 
     def _upload_batches(self) -> None:
-        try:
-            for taken in iter(self._take_batch, []):
-                self._upload(taken)
-        except Exception as error:  # raised again in the caller's thread
-            self._error = self._error or error
-        finally:
-            with self._changed:
-                self._uploading = False
-                self._changed.notify_all()
+        for taken in iter(self._take_batch, []):
+            self._upload(taken)
 
     def _upload(self, taken: Taken) -> None:
         started = time.monotonic()
@@ -99,11 +92,11 @@ class Scheduler:
     def _take_batch(self) -> Taken:
         """What is ready, a frame from each source in turn. Empty at the end."""
         with self._changed:
-            while self._running and not self._stop.is_set():
+            while not self._runner.finished and not self._stop.is_set():
                 for feed in self._feeds:
-                    if feed.error is not None and not feed.waiting:
-                        raise feed.error
-                if all(feed.finished and not feed.waiting for feed in self._feeds):
+                    if feed.reader.error is not None and not feed.waiting:
+                        raise feed.reader.error
+                if all(feed.reader.finished and not feed.waiting for feed in self._feeds):
                     break
                 early = self._upload_at - time.monotonic()
                 taken = self._take_turns() if self._uploaded is None and early <= 0 else []
@@ -127,19 +120,12 @@ class Scheduler:
         return taken
 
     def _run_batches(self) -> None:
-        try:
-            while self._run_next():
-                pass
-        except Exception as error:  # raised again in the caller's thread
-            self._error = error
-        finally:
-            with self._changed:
-                self._running = False
-                self._changed.notify_all()
+        while self._run_next():
+            pass
 
     def _run_next(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._uploaded or not self._uploading or self._stop.is_set())
+            self._changed.wait_for(lambda: self._uploaded or self._uploader.finished or self._stop.is_set())
             batch, self._uploaded = self._uploaded, None
             if batch is None or self._stop.is_set():
                 return False
