@@ -25,8 +25,8 @@ class Budget(NamedTuple):
     """How much accuracy an INT8 export may lose.
 
     Attributes:
-        conf: The threshold that will be deployed.
-        min_agreement: The least recall and precision against the FP32 model at that threshold, in percent.
+        conf: The confidence threshold that the application will use.
+        min_agreement: The lowest recall and precision against the FP32 model at that threshold, in percent.
         max_ap_loss: The most AP that may be lost, where the images have labels. None means 2.
     """
 

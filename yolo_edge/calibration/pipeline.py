@@ -56,13 +56,17 @@ def export_int8(
         out: The `.onnx` file to write.
         calibration: Images of the real scene: a folder, a list file, a dataset yaml, `obj.data` or a video.
         budget: How much accuracy may be lost.
-        images: The most images to use.
+        images: The largest number of images to use, 256 by default.
 
     Returns:
         The path of the export.
 
+    Raises:
+        YoloEdgeError: If the export loses more accuracy than the budget allows. Nothing is written then.
+
     Example:
         >>> export_int8("shapes.onnx", "shapes-int8.onnx", "held-out", budget=Budget(min_agreement=85))
+        PosixPath('shapes-int8.onnx')
     """
     out, options = Path(out), Options(size, camera, batch, classes, drop_levels, nms, beta, decode)
     budget.validate()

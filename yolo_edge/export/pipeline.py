@@ -55,8 +55,8 @@ def export_file(
         cfg: The Darknet cfg, if it is not beside the weights.
         names: A file with a class name on each line, if the names are not in or beside the model.
         size: The network's input, as one side of a square or as width and height. By default, the model's own.
-        camera: The frames' width and height. The input's shorter side is cut to their shape.
-        batch: The most frames that run at once.
+        camera: The frames' width and height. The input's shorter side is reduced to match their shape.
+        batch: The largest number of frames that run at once.
         classes: The only classes to keep, by name or number.
         drop_levels: How many heads of the largest strides to remove.
         nms: "iou" or "diou", in place of the model's own rule.
@@ -68,6 +68,7 @@ def export_file(
 
     Example:
         >>> export_file("examples/shapes/shapes.weights", "wide.onnx", size=(320, 192), batch=4)
+        PosixPath('wide.onnx')
     """
     options = Options(size, camera, batch, classes, drop_levels, nms, beta, decode)
     return export_with(Path(model), Path(out), options, cfg, names)
@@ -122,6 +123,7 @@ def export_module(
         ...         return [super().forward(images)]
         >>> heads = [HeadSpec(stride=8, anchors=[(10, 13), (16, 30)])]
         >>> export_module(Tiny(3, 14, 8, stride=8), "own.onnx", heads=heads, names=["cat", "dog"], size=64)
+        PosixPath('own.onnx')
     """
     options = Options(size, camera, batch, classes, drop_levels, nms, beta, decode)
     if isinstance(names, str | Mapping | Set):

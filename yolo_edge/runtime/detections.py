@@ -22,7 +22,7 @@ class Detection(NamedTuple):
 
     Attributes:
         xyxy: Its left, top, right and bottom edges, in the frame's pixels.
-        score: From 0 to 1.
+        score: Its objectness times its class probability, from 0 to 1.
         class_id: Its class's position in `Detector.names`.
         name: Its class's name.
     """
@@ -34,9 +34,10 @@ class Detection(NamedTuple):
 
 
 class Detections:
-    """The objects in one frame, best first. The arrays belong to the caller.
+    """The objects in one frame, with the best score first. Later calls never overwrite the arrays.
 
-    A mask, a slice or a list of positions selects other `Detections`. A position, or a loop, gives each `Detection`.
+    Indexing with a mask, a slice or a list of positions returns new `Detections`. Indexing with one position, or
+    iterating, gives a `Detection`. `len()` is the number of objects.
 
     Attributes:
         xyxy: An (n, 4) float32 array of left, top, right and bottom edges, in the frame's pixels and clipped to it.
@@ -47,7 +48,14 @@ class Detections:
     Example:
         >>> found = Detector("shapes.onnx")(cv2.imread("examples/shapes/scene.jpg"))
         >>> for detection in found[found.scores > 0.5]:
-        ...     print(detection.name, detection.xyxy.round())
+        ...     print(detection.name, f"{detection.score:.1f}")
+        circle 1.0
+        circle 1.0
+        square 1.0
+        square 1.0
+        triangle 0.7
+        >>> found[:2].names
+        ['circle', 'circle']
     """
 
     __slots__ = ("_all_names", "capped", "class_ids", "scores", "xyxy")
@@ -88,7 +96,7 @@ class Detections:
         return [self._all_names[class_id] for class_id in self.class_ids]
 
     def to_list(self) -> List[Dict[str, Any]]:
-        """A dictionary for each object, as `yolo-detect --json` writes it."""
+        """Return a dictionary for each object, as `yolo-detect --json` writes it."""
         columns = self.xyxy.tolist(), self.scores.tolist(), self.class_ids.tolist(), self.names
         return [
             {"xyxy": [round(edge, 2) for edge in box], "score": round(score, 5), "class_id": class_id, "name": name}

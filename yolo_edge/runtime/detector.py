@@ -38,7 +38,7 @@ class Detector:
     """Finds objects in frames: with a `.trt` engine on TensorRT, or with an `.onnx` export on ONNX Runtime.
 
     It is thread-safe; calls are serialised by a lock. Every argument but `path` is also an attribute that can be set
-    at any time, and needs no new engine.
+    at any time. No setting needs a new engine.
 
     Args:
         path: An engine or an export, with its `.json` description beside it.
@@ -63,6 +63,9 @@ class Detector:
         >>> with Detector("shapes.onnx", conf=0.25) as detector:
         ...     print(detector(cv2.imread("examples/shapes/scene.jpg")).names)
         ...     detector.conf = 0.9
+        ...     print(detector(cv2.imread("examples/shapes/scene.jpg")).names)
+        ['circle', 'circle', 'square', 'square', 'triangle']
+        ['circle', 'circle', 'square', 'square']
     """
 
     # Without slots, a misspelt `detector.confidence = 0.5` would pass in silence.
@@ -108,7 +111,7 @@ class Detector:
 
     @property
     def settings(self) -> Settings:
-        """The thresholds and the rule in force, with the model's own filled in."""
+        """The thresholds and the NMS rule in use, with the model's defaults filled in."""
         return self._settings
 
     @overload
@@ -132,13 +135,13 @@ class Detector:
         return self._detect([as_frame(frames)])[0]
 
     def upload(self, frames: Sequence[Any]) -> Callable[[], List[Detections]]:
-        """Start one batch on its way to the GPU, even while another thread runs a batch.
+        """Start to upload one batch to the GPU, even while another thread runs a batch.
 
         Args:
-            frames: At most as many as the model's batch. Leave them unchanged until they have run.
+            frames: No more frames than the model's batch size. Do not change them until they have run.
 
         Returns:
-            A function that runs the batch, and gives its `Detections`.
+            A function that runs the batch, and returns the `Detections` of each frame.
         """
         batch = [as_frame(frame) for frame in frames]
         if not 0 < len(batch) <= self.model.batch:
@@ -152,17 +155,17 @@ class Detector:
         return run
 
     def time_stages(self, frames: Sequence[Any]) -> Dict[str, float]:
-        """Run one batch of frames a stage at a time, and give each stage's milliseconds."""
+        """Run one batch of frames a stage at a time, and return each stage's milliseconds."""
         batch = [as_frame(frame) for frame in frames[: self.model.batch]]
         return self._use_backend(self._run_lock, self._backend.time_stages, batch, self._settings)
 
     def time_layers(self, frames: Sequence[Any]) -> Dict[str, float]:
-        """Give the milliseconds in each of an engine's layers, by TensorRT's profiler, which then stays attached."""
+        """Return the milliseconds of each layer of an engine. TensorRT's profiler stays attached afterwards."""
         self.time_stages(frames)
         return self._use_backend(self._run_lock, self._backend.time_layers)
 
     def gpu_bytes(self) -> Optional[int]:
-        """Give how far the GPU's free memory has fallen since this was opened; None on ONNX Runtime."""
+        """Return how far the GPU's free memory has fallen since the detector opened, or None on ONNX Runtime."""
         return self._use_backend(self._run_lock, self._backend.gpu_bytes)
 
     def close(self) -> None:

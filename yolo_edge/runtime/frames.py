@@ -16,11 +16,12 @@ class Nv12:
 
     Args:
         luma: A uint8 array of height * 3 / 2 rows that holds both planes, or the luma plane alone.
-        chroma: With the latter, the half-height plane of interleaved U and V.
+        chroma: The half-height plane of interleaved U and V, if `luma` does not hold it.
 
     Example:
         >>> planes = numpy.full((720 * 3 // 2, 1280), 128, numpy.uint8)
-        >>> found = Detector("shapes.onnx")(Nv12(planes))
+        >>> len(Detector("shapes.onnx")(Nv12(planes)))  # a plain grey frame
+        0
     """
 
     def __init__(self, luma: Any, chroma: Any = None) -> None:

@@ -30,13 +30,25 @@ def _return_free_memory() -> None:
 
 
 class Status(NamedTuple):
+    """The state of one source of a `Pipeline`.
+
+    Attributes:
+        source: Its name, with any password hidden.
+        state: "connecting", "online", "offline" or "finished".
+        rate: The frames decoded each second, over the last two seconds.
+        age: The seconds since its newest frame, or None before the first.
+        frames: The number of frames decoded so far.
+        dropped: How many of those were replaced by a newer frame before the detector or the caller was ready.
+        reason: Why it is offline.
+    """
+
     source: str
-    state: str  # "connecting", "online", "offline" or "finished"
-    rate: float  # frames decoded a second, lately
-    age: Optional[float]  # seconds since the newest one
+    state: str
+    rate: float
+    age: Optional[float]
     frames: int
-    dropped: int  # decoded, and replaced by a newer one before the detector or the caller was free
-    reason: str  # why it is offline
+    dropped: int
+    reason: str
 
 
 class Captured(NamedTuple):

@@ -64,12 +64,13 @@ class Pipeline:
         sources: Cameras' addresses, videos, images or folders.
         timeout: After this many seconds without a frame, a camera is opened again.
         capture: The library that reads video: "gstreamer", "ffmpeg", or "auto" for the best one installed.
-        excluding: Is called with each path in a folder, and returns True for those to leave out.
+        excluding: A function that is called with each path in a folder, and returns True for those to skip.
 
     Example:
         >>> with Pipeline(Detector("shapes.onnx"), ["examples/shapes/scene.jpg"]) as pipeline:
         ...     for result in pipeline:
         ...         print(result.source, result.number, result.found.names)
+        examples/shapes/scene.jpg 0 ['circle', 'circle', 'square', 'square', 'triangle']
     """
 
     def __init__(
@@ -104,7 +105,7 @@ class Pipeline:
         return Result(done.feed.name, done.captured, done.found)
 
     def status(self) -> List["Status"]:
-        """The state and frame counts of each source. It is thread-safe."""
+        """Return the `Status` of each source. This method is thread-safe."""
         return self._scheduler.status()
 
     def close(self) -> None:

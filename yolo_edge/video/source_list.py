@@ -9,14 +9,19 @@ from yolo_edge.base.text_files import read_text
 
 
 def read_sources(path: PathLike) -> List[str]:
-    """Read a list of sources for `Pipeline`, so that no password has to stand in a program or a command.
+    """Read a list of sources for `Pipeline`, so that no password has to appear in a program or a command.
 
     Args:
-        path: A text file with one source on each line. Blank lines and lines that start with # are left out.
-            A relative path in it counts from the file's own folder.
+        path: A text file with one source on each line. Blank lines and lines that start with # are ignored.
+            A relative path in it starts from the file's own folder.
+
+    Returns:
+        The sources, in the file's order.
 
     Example:
-        >>> pipeline = Pipeline(Detector("shapes.onnx"), read_sources("cameras.txt"))
+        >>> with Pipeline(Detector("shapes.onnx"), read_sources("cameras.txt")) as pipeline:
+        ...     len(pipeline.status())  # one for each camera
+        2
     """
     path = Path(path)
     lines = [line.strip() for line in read_text(path, "a list of sources", max_mb=16).replace("\r", "\n").split("\n")]

@@ -60,7 +60,7 @@ def build_engine(
         export: An `.onnx` file from `export_file`, with its description beside it.
         out: The file to write. By default, the export's name with `.trt`.
         precision: "fp32", "fp16", or "int8" for an export with INT8 scales.
-        plugin: Whether the engine holds decode and NMS. Without, `Detector` launches the same kernels after it.
+        plugin: Whether the engine holds decode and NMS. If not, `Detector` launches the same kernels after it.
         workspace_mb: The builder's working memory. By default, half of the GPU's free memory.
         nms: "iou" or "diou", in place of the export's rule.
         beta: The exponent of DIoU-NMS. Given alone, it selects DIoU.
@@ -70,6 +70,7 @@ def build_engine(
 
     Example:
         >>> build_engine("shapes.onnx", precision="fp16")
+        PosixPath('shapes.trt')
     """
     path = Path(export).with_suffix(".trt") if out is None else Path(out)
     described = describe_export(Path(export), precision)
