@@ -14,7 +14,7 @@ import sys
 import cv2
 import pytest
 
-from tests.support import ROOT, SAMPLE, command, frame_count, write_labelled_scene, write_video
+from tests.support import ROOT, SAMPLE, frame_count, write_labelled_scene, write_video
 from yolo_edge.model import description
 from yolo_edge.plugins.library import Library
 
@@ -33,20 +33,20 @@ sys.addaudithook(count)
 def counted(function):
     return lambda *given: count("written", ()) or function(*given)
 os.write, os.fsync = counted(os.write), counted(os.fsync)
-importlib.import_module("yolo_edge.plugins.__main__" if name == "plugins" else "yolo_edge.cli." + name).main(arguments)
+importlib.import_module("yolo_edge." + name).main(arguments)
 print("steps:", -remaining)
 """
 WEIGHTS = SAMPLE / "shapes.weights"
 # The command's module, the arguments of an earlier run, and those of the run that is killed.
 RUNS = {
-    "export": ("export", f"{WEIGHTS} --onnx-only -o m.onnx", f"{WEIGHTS} --onnx-only -o m.onnx --size 96"),
-    "engine": ("export", "shapes.onnx", "shapes.onnx --fp16"),
-    "detect": ("detect", *(f"shapes.onnx {n}.avi --save out.mp4 --json out.jsonl" for n in (3, 30))),
-    "images": ("detect", "shapes.onnx data --save out", "shapes.onnx data --save out --conf 0.9"),
-    "bench": ("bench", *["shapes.onnx shapes.onnx --runs 1 --json results.jsonl"] * 2),
-    "evaluate": ("evaluate", *["shapes.onnx shapes.onnx --data data --json results.jsonl"] * 2),
-    "report": ("report", "given.jsonl --chart chart.png", "given.jsonl given.jsonl --chart chart.png"),
-    "plugins": ("plugins", "--arch 53 --no-plugin -o lib.so", "--arch 72 --no-plugin -o lib.so"),
+    "export": ("cli.export", f"{WEIGHTS} --onnx-only -o m.onnx", f"{WEIGHTS} --onnx-only -o m.onnx --size 96"),
+    "engine": ("cli.export", "shapes.onnx", "shapes.onnx --fp16"),
+    "detect": ("cli.detect", *(f"shapes.onnx {n}.avi --save out.mp4 --json out.jsonl" for n in (3, 30))),
+    "images": ("cli.detect", "shapes.onnx data --save out", "shapes.onnx data --save out --conf 0.9"),
+    "bench": ("cli.bench", *["shapes.onnx shapes.onnx --runs 1 --json results.jsonl"] * 2),
+    "evaluate": ("cli.evaluate", *["shapes.onnx shapes.onnx --data data --json results.jsonl"] * 2),
+    "report": ("cli.report", "given.jsonl --chart chart.png", "given.jsonl given.jsonl --chart chart.png"),
+    "plugins": ("plugins.__main__", "--arch 53 --no-plugin -o lib.so", "--arch 72 --no-plugin -o lib.so"),
 }
 
 
@@ -79,7 +79,7 @@ def test_every_earlier_file_is_whole_after_a_kill(board, exported, tmp_path, run
         write_video(saved / f"{count}.avi", count)
         write_labelled_scene(count, saved / f"data/{count}.png", saved / f"data/{count}.txt")
     shutil.copy(ROOT / "tests/stored/format-1/bench.jsonl", saved / "given.jsonl")
-    command(name, *earlier_arguments.split(), cwd=saved, check=True)
+    subprocess.run([sys.executable, "-c", _KILLER, name, "0", *earlier_arguments.split()], cwd=saved, check=True)
     earlier = {path.relative_to(saved): path.read_bytes() for path in saved.rglob("*") if path.is_file()}
 
     def killed_at(step, afresh=True):

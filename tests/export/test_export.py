@@ -124,7 +124,7 @@ def test_the_nms_rule_and_decode_travel_with_the_export(tmp_path):
         ({"batch": 1000}, "a batch of 1 to 256"),
         ({"classes": ["sqare"]}, "no class 'sqare'; .*square"),
         ({"classes": []}, "empty"),
-        ({"fp16": True}, "fp16 is not an option"),
+        ({"size": "large"}, "size is a whole number, or a width and a height"),
         ({"size": (192, 128), "camera": (640, 480)}, "give --size 192 with it"),
         ({"drop_levels": 2}, "has 2 levels"),
     ],
@@ -188,7 +188,8 @@ def test_without_tensorrt_it_names_the_command_for_the_board(tmp_path, monkeypat
     messages = capsys.readouterr().err
     assert messages.endswith("yolo-export 'my model.onnx' --fp16\n")
     assert all(
-        words in messages for words in ("Darknet", "width 192, height 128", "3: circle", "stride 16", "DIoU", "GFLOPs")
+        words in messages
+        for words in ("Darknet", "width 192, height 128", "3: circle", "strides 8, 16", "DIoU", "GFLOPs")
     )
 
 
@@ -198,7 +199,7 @@ def test_without_tensorrt_it_names_the_command_for_the_board(tmp_path, monkeypat
         ([WEIGHTS], "shapes.onnx, which is not an export of yolo-edge"),
         (["shapes.onnx", "--size", "320"], "--size applies to the trained model"),
         ([WEIGHTS, "-o", "model.trt"], "ends in .onnx"),
-        ([WEIGHTS, "-o", "shapes.onnx/model.onnx"], "cannot write in shapes.onnx"),
+        ([WEIGHTS, "-o", "shapes.onnx/model.onnx"], "shapes.onnx: File exists"),
         ([WEIGHTS, "--conf", "0.5"], "only with --for"),
         ([WEIGHTS, "--onnx-only", "--workspace", "512"], "--workspace applies to the engine"),
         ([WEIGHTS, "--onnx-only", "--fp16"], "--fp16 applies to the engine"),

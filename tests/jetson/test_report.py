@@ -10,6 +10,10 @@ from yolo_edge.cli import bench, evaluate, report
 from yolo_edge.runtime.builder import build_engine
 
 
+def cells(line):
+    return [cell.strip() for cell in line[2:-2].split(" | ")]
+
+
 def test_results_merge_into_a_table_and_a_chart(emulator, use_tensorrt, exported, tmp_path, capsys):
     use_tensorrt("8.5.2")
     write_labelled_scene(1, tmp_path / "a.png", tmp_path / "a.txt")
@@ -21,7 +25,7 @@ def test_results_merge_into_a_table_and_a_chart(emulator, use_tensorrt, exported
     capsys.readouterr()
     report.main([*files, "--chart", str(tmp_path / "chart.png")])
 
-    rows = [line[2:-2].split(" | ") for line in capsys.readouterr().out.splitlines() if line.startswith("|")][2:]
+    rows = [cells(line) for line in capsys.readouterr().out.splitlines() if line.startswith("|")][2:]
     assert [row[7].partition(" on ")[0] for row in rows[:3]] == [
         "measured; AP",
         "measured; AP of its ONNX export",
@@ -36,7 +40,7 @@ def test_results_merge_into_a_table_and_a_chart(emulator, use_tensorrt, exported
 def measured(capsys, *files):
     capsys.readouterr()
     report.main(list(map(str, files)))
-    return [line[2:-2].split(" | ") for line in capsys.readouterr().out.splitlines() if "| measured" in line]
+    return [cells(line) for line in capsys.readouterr().out.splitlines() if "| measured" in line]
 
 
 def test_an_ap_that_is_not_the_plain_one_is_marked(exported, tmp_path, capsys):

@@ -20,7 +20,7 @@ class Layout(abc.ABC):
     class. Cells are numbered by head, slot, row and column.
     """
 
-    kind: str  # its name in descriptions
+    kind: str  # its name for people, and in the tables of decoders and kernels
 
     def __init__(self, heads: Sequence[Any], size: Tuple[int, int], class_count: int) -> None:
         self.heads, self._size, self.class_count = heads, size, class_count

@@ -46,8 +46,9 @@ __device__ __forceinline__ bool markGates(const Config& config, const Cell<T>& f
     return finite;
 }
 
+// Asked for no number of resident blocks, nvcc 11.2 aims at five for Volta, and spills registers to get them.
 template <typename T, typename Kind>
-__global__ void __launch_bounds__(kGatherThreads) gather(const DetectArgs args) {
+__global__ void __launch_bounds__(kGatherThreads, 4) gather(const DetectArgs args) {
     __shared__ unsigned survivorCount;
     __shared__ unsigned marks[kGatherCells / kWarp];
     __shared__ int offsets[kGatherCells];

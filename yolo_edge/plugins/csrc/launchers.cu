@@ -27,8 +27,10 @@ cudaError_t launch(void (*kernel)(Args), dim3 grid, dim3 block, Args& args, cuda
 
 template <typename Kind>
 cudaError_t launchDetection(DetectArgs& args, bool half, dim3 grid, cudaStream_t stream) {
-    const cudaError_t error = launch(half ? gather<__half, Kind> : gather<float, Kind>, grid, kGatherThreads, args, stream);
-    return error ? error : launch(half ? suppress<__half, Kind> : suppress<float, Kind>, grid.y, kNmsThreads, args, stream);
+    const auto first = half ? gather<__half, Kind> : gather<float, Kind>;
+    const auto second = half ? suppress<__half, Kind> : suppress<float, Kind>;
+    const cudaError_t error = launch(first, grid, kGatherThreads, args, stream);
+    return error ? error : launch(second, grid.y, kNmsThreads, args, stream);
 }
 
 unsigned long long countCells(const Config& config) {
@@ -65,7 +67,7 @@ int yolo_edge_preprocess(const Frame* frames, const Tap* taps, void* planes, int
 const char* yolo_edge_config_problem(const Config* config) {
     if (config->version != kConfigVersion) return "its settings come from another version of yolo-edge";
     if (!within(config->headCount, 1, kMaxHeads)) return "it needs 1 to 8 heads";
-    if (!within(config->classCount, 1, 1 << 16)) return "it needs 1 to 65,536 classes";
+    if (!within(config->classCount, 1, kMaxClasses)) return "it needs 1 to 100,000 classes";
     if (!within(config->capacity, 1, kMaxDetections)) return "it needs room for 1 to 1,000 detections";
     if (config->headKind != kAnchorBased || config->firstClass != AnchorBased::kObjectness + 1) return "its kind of head is unknown";
     int anchors = 0;

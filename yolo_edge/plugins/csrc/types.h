@@ -8,6 +8,7 @@ namespace yolo_edge {
 constexpr int kConfigVersion = 2;
 constexpr int kMaxHeads = 8;
 constexpr int kMaxAnchors = 128;  // over all heads
+constexpr int kMaxClasses = 100000;
 constexpr int kMaxDetections = 1000;
 constexpr unsigned kMaxCandidates = 30000;
 
