@@ -11,6 +11,7 @@ from typing import Callable, Deque, Iterator, NamedTuple, Optional
 from yolo_edge.video.addresses import Address
 from yolo_edge.video.captures.decoded import Decoded
 from yolo_edge.video.sources import Shot, Shots, Source
+from yolo_edge.video.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +31,25 @@ def _return_free_memory() -> None:
 
 
 class Status(NamedTuple):
+    """The state of one source of a `Pipeline`.
+
+    Attributes:
+        source: Its name, with any password hidden.
+        state: "connecting", "online", "offline" or "finished".
+        rate: The frames decoded each second, over the last two seconds.
+        age: The seconds since its newest frame, or None before the first.
+        frames: The number of frames decoded so far.
+        dropped: How many of those were replaced by a newer frame before the detector or the caller was ready.
+        reason: Why it is offline.
+    """
+
     source: str
-    state: str  # "connecting", "online", "offline" or "finished"
-    rate: float  # frames decoded a second, lately
-    age: Optional[float]  # seconds since the newest one
+    state: str
+    rate: float
+    age: Optional[float]
     frames: int
-    dropped: int  # decoded, and replaced by a newer one before the detector or the caller was free
-    reason: str  # why it is offline
+    dropped: int
+    reason: str
 
 
 class Captured(NamedTuple):
@@ -53,31 +66,19 @@ class Feed:
     def __init__(self, name: str, changed: threading.Condition, stop: threading.Event) -> None:
         self.name, self._changed, self._stop = name, changed, stop
         self.waiting: Deque[Captured] = collections.deque()
-        self.finished = False
-        self.error: Optional[BaseException] = None
         self._state, self._reason, self._frames, self.dropped = "connecting", "", 0, 0
         self._arrivals: Deque[float] = collections.deque(maxlen=1000)
-        self.thread = threading.Thread(target=self._run, name="yolo-edge source", daemon=True)
+        self.reader = Worker("source", self._read, changed)
 
     def status(self) -> Status:
         now = time.monotonic()
         rate = sum(now - arrival < _RATE_WINDOW_SECONDS for arrival in self._arrivals) / _RATE_WINDOW_SECONDS
         age = now - self._arrivals[-1] if self._arrivals else None
-        state = "finished" if self.finished else self._state
+        state = "finished" if self.reader.finished else self._state
         return Status(self.name, state, rate, age, self._frames, self.dropped, self._reason)
 
     def _read(self) -> None:
         raise NotImplementedError
-
-    def _run(self) -> None:
-        try:
-            self._read()
-        except Exception as error:  # raised again to the pipeline's caller
-            self.error = error
-        finally:
-            with self._changed:
-                self.finished = True
-                self._changed.notify_all()
 
     def _offer(self, shot: Shot) -> None:
         self.waiting.append(Captured(shot, time.time(), time.monotonic()))
