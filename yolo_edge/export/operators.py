@@ -26,6 +26,17 @@ def channels_of(x: Tensor) -> int:
     return int(x.shape[1])
 
 
+def sides_of(x: Tensor) -> tuple[int, int]:
+    """The height and width, as constants."""
+    return int(x.shape[2]), int(x.shape[3])
+
+
+def halves(x: Tensor) -> tuple[Tensor, ...]:
+    """Of the channels, as one plain Split. `chunk` would work out their sizes in the graph."""
+    channels = channels_of(x)
+    return x.split([channels - channels // 2, channels // 2], 1)
+
+
 def concatenate(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 

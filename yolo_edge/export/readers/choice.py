@@ -37,7 +37,7 @@ def read_model(
     with path.open("rb") as file:
         start = file.read(256)
     if start.startswith((b"PK\x03\x04", OLD_CONTAINER_MAGIC)):
-        network = _read_checkpoint(path, use_cfg, decode)
+        network = _read_checkpoint(path, use_cfg, decode, nms_free)
     elif start[:4] in (b"\0\0\0\0", b"\1\0\0\0"):  # Darknet's major version
         network = read_darknet(path, use_cfg())
     else:
@@ -52,13 +52,13 @@ def read_model(
     return replace(network, names=class_names(path, names, network.names, network.class_count))
 
 
-def _read_checkpoint(path: Path, use_cfg: Callable[[], Path], decode: str | None) -> Network:
+def _read_checkpoint(path: Path, use_cfg: Callable[[], Path], decode: str | None, nms_free: bool) -> Network:
     loaded = load_checkpoint(path)
     checkpoint = loaded if isinstance(loaded, dict) else {"model": loaded}
     choices = [checkpoint.get(key) for key in ("ema", "model", "state_dict", "model_state_dict")]
     model = next((choice for choice in choices if isinstance(choice, Inert | dict)), checkpoint)
     if isinstance(model, Inert):
-        return read_pickled(path, model, checkpoint)
+        return read_pickled(path, model, checkpoint, nms_free)
     tensors = {key: value for key, value in model.items() if isinstance(key, str) and isinstance(value, Tensor)}
     if not tensors:
         raise YoloEdgeError(f"{path} is a PyTorch file with no YOLO model in it; check the path")

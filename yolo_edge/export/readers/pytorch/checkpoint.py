@@ -19,28 +19,37 @@ from torch import nn
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.base.text_files import printable
 from yolo_edge.export.readers.pytorch import limits
-from yolo_edge.export.readers.pytorch.blocks import BLOCKS, BottleneckCsp
+from yolo_edge.export.readers.pytorch.blocks import BLOCKS
+from yolo_edge.export.readers.pytorch.blocks.yolov5 import BottleneckCsp
 
 OLD_CONTAINER_MAGIC = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 _TORCH_LAYERS = {
     *("Sequential", "ModuleList", "Identity", "Conv2d", "ConvTranspose2d", "BatchNorm2d", "MaxPool2d", "AvgPool2d"),
     *("ZeroPad2d", "Dropout", "Dropout2d", "LeakyReLU", "ReLU", "ReLU6", "PReLU", "ELU", "Sigmoid", "Tanh"),
+    *("AdaptiveAvgPool2d", "Hardsigmoid"),
 }
 _RUNS_CODE = re.compile(r"(os|posix|nt|sys|subprocess)\.|(builtins|__builtin__)\.(eval|exec|__import__|open)$")
 _ALLOCATES = "builtins.bytearray"  # PyTorch allows it, with any length
 
 
 class Inert:
-    """Stands for any other class or function, and only keeps the attributes that it is given."""
+    """Stands for any other class or function, and only keeps the arguments and attributes that it is given."""
 
     pickled_name = ""
+    arguments: tuple[Any, ...] = ()
 
-    def __init__(self, *_: Any) -> None:
-        pass
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
 
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, dict):
             vars(self).update(state)
+
+
+def members(module: Any) -> dict[str, Any]:
+    """A pickled module's attributes, wherever nn.Module would have kept them."""
+    state = vars(module)
+    return {**state, **state.get("_modules", {}), **state.get("_buffers", {}), **state.get("_parameters", {})}
 
 
 def load_checkpoint(path: Path) -> Any:

@@ -1,26 +1,26 @@
-"""Checkpoints that hold a whole YOLOv5 or ScaledYOLOv4 model."""
+"""Checkpoints that hold a whole model: a list of layers that ends in a head, as YOLOv5 and its successors save it."""
 
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from yolo_edge.base.errors import YoloEdgeError
-from yolo_edge.export.network import HeadSpec, Network
-from yolo_edge.export.readers.pytorch.blocks import BottleneckCsp2, SppCsp
-from yolo_edge.export.readers.pytorch.checkpoint import Inert
+from yolo_edge.base.text_files import printable
+from yolo_edge.export.network import AnchorFreeSpec, HeadSpec, Network
+from yolo_edge.export.readers.pytorch import heads, resaved
+from yolo_edge.export.readers.pytorch.blocks.branches import Branched
+from yolo_edge.export.readers.pytorch.checkpoint import Inert, members
+from yolo_edge.export.readers.pytorch.families import SCALED_YOLOV4, YOLOV7, family_of
 from yolo_edge.export.readers.pytorch.limits import check_modules
+from yolo_edge.export.readers.pytorch.refusals import unsupported
 from yolo_edge.model.spec import Nms
 
-_OTHER_TASKS = {
-    "Segment": "a segmentation model",
-    "Classify": "a classification model",
-    "Pose": "a pose model",
-    "OBB": "an oriented-box model",
-}
 _SCALED_SIZES = {32: 896, 64: 1280, 128: 1536}  # what P5, P6 and P7 were trained at, by largest stride
+_ULTRALYTICS_NMS = Nms("iou", multi_label=False, evaluation_iou=0.7)
+_NO_NMS = Nms("none", multi_label=True, evaluation_iou=0.7)
 
 
 class Yolo(nn.Module):
@@ -43,61 +43,67 @@ class Yolo(nn.Module):
         return [predict(outputs[source]) for source, predict in zip(self._head_sources, self.predictors)]
 
 
-def read_pickled(path: Path, model: Inert, checkpoint: dict[str, Any]) -> Network:
-    sequence = _members(model).get("model")
+def read_pickled(path: Path, saved: Inert, checkpoint: dict[str, Any], nms_free: bool) -> Network:
+    model, *wrappers = resaved.unwrapped(saved)
+    sequence = members(model).get("model")
     if not isinstance(sequence, nn.Sequential) or len(sequence) < 2:
-        raise YoloEdgeError(f"{path} holds a {model.pickled_name}, which is not a YOLOv5 or ScaledYOLOv4 model")
+        raise unsupported(path, f"holds a {model.pickled_name}, which is not a YOLO model of a known layout")
     check_modules(path, sequence)
-    *layers, last = sequence
-    detect = _detect_layer(path, last)
-    anchors_per_head = detect["anchors"].shape[1]
-    predictors = list(detect["m"]) if "m" in detect else [nn.Identity() for _ in detect["f"]]
-    for index, layer in enumerate([*layers, *predictors]):
-        for unknown in _unknown_blocks(layer):
-            raise YoloEdgeError(f"{path}: layer {index} holds {unknown}, a block that is not supported")
-    module = Yolo(layers, list(detect["f"]), predictors).float()
+    *layers, head = sequence
+    heads.refuse_other_tasks(path, head)
+    try:
+        with torch.no_grad():
+            resaved.restore(path, sequence)
+            levels = heads.read_head(path, head, nms_free)
+            family = family_of(layers, head, levels)
+            module = _assemble(path, layers, levels)
+            if family == YOLOV7 and levels.class_count == 1:
+                heads.score_by_objectness(levels)
+    except (AttributeError, KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+        reason = printable(str(error).partition("\n")[0][:150])
+        raise unsupported(path, f"has a block that differs from the standard one ({reason})") from error
 
-    strides = [int(stride) for stride in detect["stride"]]
-    # Up to v5.0, inference reads anchor_grid, which FP16 may have rounded otherwise than the anchors.
-    old_anchors = vars(last)["_buffers"].get("anchor_grid")
-    anchors = detect["anchors"].float() * Tensor(strides).view(-1, 1, 1) if old_anchors is None else old_anchors.float()
-    heads = [HeadSpec(*pair) for pair in zip(strides, anchors.reshape(len(strides), anchors_per_head, 2).tolist())]
-
-    scaled = any(isinstance(layer, BottleneckCsp2 | SppCsp) for layer in module.modules())
-    first_conv = next(layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
+    strides = [side for spec in levels.specs for side in spec.strides]
+    four_anchors = all(isinstance(spec, HeadSpec) and len(spec.anchors) == 4 for spec in levels.specs)
+    names = (_names(members(owner).get("names")) for owner in (model, *wrappers))
     return Network(
-        family="ScaledYOLOv4" if scaled else "YOLOv5",
+        family=family,
         module=module,
-        heads=heads,
-        class_count=detect["nc"],
-        names=_names(_members(model).get("names")),
-        channels=_members(model).get("yaml", {}).get("ch") or (1 if first_conv.in_channels in (1, 4) else 3),
-        size=_size(checkpoint, max(strides), scaled and anchors_per_head == 4),
+        heads=levels.specs,
+        class_count=levels.class_count,
+        names=next(filter(None, names), None),
+        channels=_channels(model, module),
+        size=_size(checkpoint, model, max(strides), family == SCALED_YOLOV4 and four_anchors),
         size_step=math.lcm(32, *strides),
         resize="letterbox",
-        nms=Nms(multi_label=scaled),
+        nms=_nms(family, levels),
     )
 
 
-def _members(module: Any) -> dict[str, Any]:
-    """A pickled module's attributes, wherever nn.Module would have kept them."""
-    state = vars(module)
-    return {**state, **state.get("_modules", {}), **state.get("_buffers", {}), **state.get("_parameters", {})}
+def _assemble(path: Path, layers: list[nn.Module], levels: heads.Levels) -> Yolo:
+    layers = _without_unused(layers, levels.sources)
+    for index, layer in [*enumerate(layers), *((len(layers), predictor) for predictor in levels.predictors)]:
+        for unknown in _unknown_blocks(layer):
+            raise unsupported(path, f"has {unknown} in layer {index}, a block that is not supported")
+    module = Yolo(layers, levels.sources, levels.predictors).float()
+    for block in list(module.modules()):
+        if isinstance(block, Branched):
+            block.fold()
+    return module
 
 
-def _detect_layer(path: Path, layer: Any) -> dict[str, Any]:
-    name, members = type(layer).__name__, _members(layer)
-    if name in _OTHER_TASKS:
-        raise YoloEdgeError(f"{path} is {_OTHER_TASKS[name]}; only box detectors can be exported")
-    if "dfl" in members or "reg_max" in members:
-        raise YoloEdgeError(f"{path} is anchor-free (YOLOv5u, YOLOv8 or later); only anchor-based heads are supported")
-    if (
-        name != "Detect"
-        or vars(layer).get("_modules", {}).keys() - {"m"}
-        or not {"anchors", "stride"} <= members.keys()
-    ):
-        raise YoloEdgeError(f"{path} ends in {getattr(layer, 'pickled_name', name)}, a head that is not supported")
-    return members
+def _without_unused(layers: list[nn.Module], head_sources: list[int]) -> list[nn.Module]:
+    """Layers that feed only training heads give way to identities, so that the others keep their numbers."""
+    used = {source % len(layers) for source in head_sources}
+    kept = list(layers)
+    for index in reversed(range(len(layers))):
+        if index in used:
+            sources = vars(layers[index])["f"]
+            used |= {s + index if s < 0 else s for s in ([sources] if isinstance(sources, int) else sources)}
+        else:
+            kept[index] = nn.Identity()
+            vars(kept[index])["f"] = -1
+    return kept
 
 
 def _unknown_blocks(module: Any) -> Iterator[str]:
@@ -116,13 +122,35 @@ def _names(names: Any) -> list[str] | None:
     return [str(name) for name in names]
 
 
-def _size(checkpoint: dict[str, Any], largest_stride: int, scaled_large: bool) -> tuple[int, int]:
-    """The training size if the file records it, as from v6.2, else the one usual for such a model."""
-    options = checkpoint.get("opt")
-    side = options.get("imgsz") if isinstance(options, dict) else None
-    if not isinstance(side, int) and scaled_large:
+def _channels(model: Inert, module: Yolo) -> int:
+    layout = members(model).get("yaml", {})
+    first_conv = next(layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
+    grey = first_conv.in_channels in (1, 4)  # 4 after Focus
+    return layout.get("channels") or layout.get("ch") or (1 if grey else 3)
+
+
+def _size(checkpoint: dict[str, Any], model: Inert, largest_stride: int, scaled_large: bool) -> tuple[int, int]:
+    """The training size if the file records it, as from YOLOv5 v6.2, else the one usual for such a model."""
+    side = _training_side(checkpoint.get("opt"), checkpoint.get("train_args"), members(model).get("args"))
+    if side is None and scaled_large:
         side = _SCALED_SIZES.get(largest_stride, 640)
-    elif not isinstance(side, int):
+    elif side is None:
         side = 1280 if largest_stride > 32 else 640
     side = math.ceil(side / max(largest_stride, 32)) * max(largest_stride, 32)
     return side, side
+
+
+def _training_side(*records: Any) -> int | None:
+    for record in records:
+        options = vars(record) if isinstance(record, Inert) else record
+        size = options.get("imgsz") if isinstance(options, dict) else None
+        sides = size if isinstance(size, list | tuple) else [size]
+        if sides and all(isinstance(side, int) for side in sides):
+            return max(sides)  # training is square, at the longer of two sides
+    return None
+
+
+def _nms(family: str, levels: heads.Levels) -> Nms:
+    if isinstance(levels.specs[0], AnchorFreeSpec):
+        return _NO_NMS if levels.nms_free else _ULTRALYTICS_NMS
+    return Nms(multi_label=family == SCALED_YOLOV4)

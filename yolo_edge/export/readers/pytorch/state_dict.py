@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.base.text_files import printable
-from yolo_edge.export.network import Network
+from yolo_edge.export.network import HeadSpec, Network
 from yolo_edge.export.readers.darknet.cfg import Section, parse_cfg, read_cfg
 from yolo_edge.export.readers.darknet.graph import build_network
 from yolo_edge.export.readers.darknet.layers import Dialect
@@ -57,7 +58,8 @@ def _read_module_list(path: Path, state: dict[str, Tensor], sections: list[Secti
     if decode is None and not squared_cfg:
         raise YoloEdgeError(f"{path} and its cfg do not say how boxes are decoded; {_DECODE_CHOICES}")
     scale_xy = 1.0 if numbered and squared_cfg else 2.0  # eriklindernoren's reads new_coords, but not scale_x_y
-    heads = [replace(head, scale_xy=scale_xy).with_decode(decode) for head in network.heads]
+    anchored = cast(list[HeadSpec], network.heads)  # a cfg describes no other kind
+    heads = [replace(head, scale_xy=scale_xy).with_decode(decode) for head in anchored]
     return replace(network, family="state dict of a Darknet port", heads=heads, resize="letterbox", nms=Nms())
 
 

@@ -1,28 +1,13 @@
-"""The blocks that YOLOv5 and ScaledYOLOv4 checkpoints name.
+"""The blocks of YOLOv5 and ScaledYOLOv4, many of which the later families keep."""
 
-Unpickling fills in their children and settings, so each needs only its arithmetic.
-"""
-
-from typing import Any
+import itertools
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from yolo_edge.export import operators
-from yolo_edge.export.operators import TensorFunction
-
-
-class Block(nn.Module):
-    def __getattr__(self, name: str) -> Any:  # the children come from the file, so they have no declared types
-        return super().__getattr__(name)
-
-
-class Conv(Block):
-    def forward(self, x: Tensor) -> Tensor:
-        for name in ("conv", "bn", "act"):  # a fused checkpoint has no bn
-            x = getattr(self, name)(x) if hasattr(self, name) else x
-        return x
+from yolo_edge.export.readers.pytorch.blocks.base import Block, chain, from_function, in_order
 
 
 class Bottleneck(Block):
@@ -51,8 +36,8 @@ class BottleneckCsp2(_Joined):
 
 class SppCsp(_Joined):
     def forward(self, x: Tensor) -> Tensor:
-        pyramid = _pyramid(self.cv4(self.cv3(self.cv1(x))), self.m)
-        return self.cv7(self.join(self.cv6(self.cv5(pyramid)), self.cv2(x)))
+        pooled = pyramid(self.cv4(self.cv3(self.cv1(x))), self.m)
+        return self.cv7(self.join(self.cv6(self.cv5(pooled)), self.cv2(x)))
 
 
 class C3(Block):
@@ -68,19 +53,18 @@ class VovCsp(Block):
 
 class Spp(Block):
     def forward(self, x: Tensor) -> Tensor:
-        return self.cv2(_pyramid(self.cv1(x), self.m))
+        return self.cv2(pyramid(self.cv1(x), self.m))
 
 
-def _pyramid(x: Tensor, pools: nn.ModuleList) -> Tensor:
+def pyramid(x: Tensor, pools: nn.ModuleList) -> Tensor:
     return torch.cat([x, *(pool(x) for pool in pools)], 1)
 
 
 class Sppf(Block):
     def forward(self, x: Tensor) -> Tensor:
-        levels = [self.cv1(x)]
-        for _ in range(3):
-            levels.append(self.m(levels[-1]))
-        return self.cv2(torch.cat(levels, 1))
+        pools = itertools.repeat(self.m, min(getattr(self, "n", 3), self.cv2.conv.in_channels))  # each adds channels
+        branch = self.cv2(torch.cat(chain(self.cv1(x), pools), 1))
+        return x + branch if self.optional("add") else branch
 
 
 class Focus(Block):
@@ -155,11 +139,6 @@ class Expand(Block):
         return operators.depth_to_space(x, self.gain)
 
 
-class Pool(Block):
-    def forward(self, x: Tensor) -> Tensor:
-        return self.m(x)
-
-
 class Upsample(Block):
     """Older checkpoints lack attributes that today's nn.Upsample reads."""
 
@@ -179,19 +158,14 @@ class Acon(Block):
         return gap * (beta * gap).sigmoid() + self.p2 * x
 
 
-def _activation(function: TensorFunction) -> type[Block]:
-    return type(function.__name__, (Block,), {"forward": lambda _, x: function(x)})
-
-
-# By class name alone: releases moved classes between modules, and Mish comes from several packages.
 BLOCKS: dict[str, type[nn.Module]] = {
-    **dict.fromkeys(["Conv", "DWConv", "ConvSig", "ConvSqu"], Conv),
+    **dict.fromkeys(["Conv", "DWConv", "ConvSig", "ConvSqu"], in_order("conv", "bn?", "act?")),
     **dict.fromkeys(["Bottleneck", "CrossConv"], Bottleneck),
     **dict.fromkeys(["C3", "C3x", "C3SPP", "C3Ghost"], C3),
     **dict.fromkeys(["ConvLayer", "DWConvLayer", "CombConvLayer", "BRLayer"], nn.Sequential),
-    **dict.fromkeys(["Mish", "MishCuda", "MemoryEfficientMish"], _activation(functional.mish)),
-    **dict.fromkeys(["SiLU", "Swish", "MemoryEfficientSwish"], _activation(functional.silu)),
-    **dict.fromkeys(["Hardswish", "HardSwish"], _activation(operators.hardswish)),
+    **dict.fromkeys(["Mish", "MishCuda", "MemoryEfficientMish"], from_function(functional.mish)),
+    **dict.fromkeys(["SiLU", "Swish", "MemoryEfficientSwish"], from_function(functional.silu)),
+    **dict.fromkeys(["Hardswish", "HardSwish"], from_function(operators.hardswish)),
     **dict.fromkeys(["AconC", "MetaAconC"], Acon),
     "BottleneckCSP": BottleneckCsp,
     "BottleneckCSP2": BottleneckCsp2,
@@ -209,7 +183,7 @@ BLOCKS: dict[str, type[nn.Module]] = {
     "Concat": Concat,
     "Contract": Contract,
     "Expand": Expand,
-    "MP": Pool,
+    "MP": in_order("m"),
     "Upsample": Upsample,
     "FReLU": FunnelRelu,
     "DWConvTranspose2d": nn.ConvTranspose2d,
