@@ -11,8 +11,10 @@ from yolo_edge.base.files import require_file
 from yolo_edge.export.network import Network
 from yolo_edge.export.readers.companions import class_names, find_cfg
 from yolo_edge.export.readers.darknet.weights import read_darknet
-from yolo_edge.export.readers.pytorch.checkpoint import OLD_CONTAINER_MAGIC, Inert, load_checkpoint
+from yolo_edge.export.readers.pytorch.checkpoint import load_checkpoint
+from yolo_edge.export.readers.pytorch.containers import is_checkpoint
 from yolo_edge.export.readers.pytorch.pickled import read_pickled
+from yolo_edge.export.readers.pytorch.stand_ins import Inert
 from yolo_edge.export.readers.pytorch.state_dict import read_state_dict
 from yolo_edge.model.spec import MAX_CLASSES
 
@@ -36,7 +38,7 @@ def read_model(
 
     with path.open("rb") as file:
         start = file.read(256)
-    if start.startswith((b"PK\x03\x04", OLD_CONTAINER_MAGIC)):
+    if is_checkpoint(start):
         network = _read_checkpoint(path, use_cfg, decode, nms_free)
     elif start[:4] in (b"\0\0\0\0", b"\1\0\0\0"):  # Darknet's major version
         network = read_darknet(path, use_cfg())

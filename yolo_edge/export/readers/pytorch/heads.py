@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.export.network import AnchorFreeSpec, AnyHeadSpec, HeadSpec
-from yolo_edge.export.readers.pytorch.checkpoint import members
 from yolo_edge.export.readers.pytorch.refusals import unsupported
+from yolo_edge.export.readers.pytorch.stand_ins import members
 from yolo_edge.model.heads.anchor_free import SIDES
 
 # By a part of the head's class name, as in Segment26 or IKeypoint.

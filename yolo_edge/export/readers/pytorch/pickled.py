@@ -12,10 +12,10 @@ from yolo_edge.base.text_files import printable
 from yolo_edge.export.network import AnchorFreeSpec, HeadSpec, Network
 from yolo_edge.export.readers.pytorch import heads, resaved
 from yolo_edge.export.readers.pytorch.blocks.branches import Branched
-from yolo_edge.export.readers.pytorch.checkpoint import Inert, members
 from yolo_edge.export.readers.pytorch.families import SCALED_YOLOV4, YOLOV7, family_of
 from yolo_edge.export.readers.pytorch.limits import check_modules
 from yolo_edge.export.readers.pytorch.refusals import unsupported
+from yolo_edge.export.readers.pytorch.stand_ins import Inert, members
 from yolo_edge.model.spec import Nms
 
 _SCALED_SIZES = {32: 896, 64: 1280, 128: 1536}  # what P5, P6 and P7 were trained at, by largest stride

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from yolo_edge.export.readers.pytorch.checkpoint import Inert, members
 from yolo_edge.export.readers.pytorch.refusals import unsupported
+from yolo_edge.export.readers.pytorch.stand_ins import Inert, members
 
 # The member that holds the model, in the wrappers that leave its arithmetic alone.
 _WRAPPERS = {
@@ -38,7 +38,7 @@ def restore(path: Path, root: Any) -> None:
         state = vars(block)
         state["_non_persistent_buffers_set"] = set(state.get("_non_persistent_buffers_set", ()))
         if "forward" in state:
-            if _STOCK_METHODS.isdisjoint(_strings(state["forward"])):
+            if _method_name(state["forward"]) not in _STOCK_METHODS:
                 raise unsupported(path, "has a block whose forward was replaced by other code")
             if not isinstance(block, Inert):  # a head's tells that it was fused
                 del state["forward"]
@@ -59,14 +59,14 @@ def _blocks(module: Any) -> Iterator[Any]:
             yield from _blocks(child)
 
 
-def _strings(method: Any) -> list[str]:
-    """Pickle stores a method as getattr(block, name), and dill as MethodType(getattr(class, name), block)."""
-    arguments = getattr(method, "arguments", ())
-    if arguments and isinstance(arguments[0], Inert) and not isinstance(arguments[-1], str):
-        arguments = arguments[0].arguments
-    elif arguments and isinstance(arguments[0], type) and issubclass(arguments[0], Inert):
-        arguments = (*arguments, arguments[0].__name__)  # from protocol 4, a function has a dotted name of its own
-    return [argument for argument in arguments if isinstance(argument, str)]
+def _method_name(method: Any) -> str:
+    """Pickle stores a method as getattr(block, name), and dill as MethodType(function, block)."""
+    first, second = getattr(method, "arguments", (None, None))
+    if isinstance(second, str):
+        return second
+    if isinstance(first, Inert) and first.pickled_name.endswith("getattr"):  # getattr(class, name)
+        return str(first.arguments[1])
+    return str(getattr(first, "pickled_name", "")).rpartition(".")[2]
 
 
 def _apply_mask(state: dict[str, Any], name: str) -> None:
