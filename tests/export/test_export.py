@@ -168,7 +168,7 @@ def test_an_export_that_differs_from_the_module_replaces_nothing(tmp_path, monke
     export_file(WEIGHTS, tmp_path / "model.onnx")
     before = contents(tmp_path)
     monkeypatch.setattr(passes, "PASSES", (*passes.PASSES, miscompile))
-    with pytest.raises(YoloEdgeError, match="differ from the PyTorch module's"):
+    with pytest.raises(YoloEdgeError, match="differ from the original model's"):
         export_file(WEIGHTS, tmp_path / "model.onnx")
     assert contents(tmp_path) == before and len(list(tmp_path.iterdir())) == 2
 

@@ -66,7 +66,7 @@ def export_int8(
     """
     out, options = Path(out), Options(size, camera, batch, classes, drop_levels, nms, beta, decode)
     budget.validate()
-    exported = Path(model).suffix.lower() in (".onnx", ".trt")
+    exported = description.is_export_or_engine(Path(model))
     if exported:
         files = [name for name, path in (("cfg", cfg), ("names", names)) if path is not None]
         _check_export(Path(model), files + options.given(), nms, beta)

@@ -1,6 +1,7 @@
 """yolo-export"""
 
 import argparse
+import importlib.util
 import logging
 import os
 import re
@@ -11,8 +12,9 @@ from typing import Any, Dict, Optional, Sequence, Tuple
 
 from yolo_edge.base import console
 from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.base.outputs import Inputs
 from yolo_edge.cli import arguments
-from yolo_edge.model.description import description_path, require_target
+from yolo_edge.model.description import description_path, is_export_or_engine, is_foreign, require_target
 from yolo_edge.model.heads.anchor_based import DECODES
 from yolo_edge.runtime.trt.api import installed_libraries
 
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _MODEL_OPTIONS = ("cfg", "names", "size", "camera", "batch", "classes", "drop_levels", "decode")
 _SERVER_BATCH = 8
+_CONVERTED_SUFFIX = "-edge"  # keeps an export apart from the ONNX file that it was made from
 
 
 def _size(text: str) -> Tuple[int, int]:
@@ -36,7 +39,7 @@ def _classes(text: str) -> Sequence[str]:
 def main(argv: Optional[Sequence[str]] = None) -> None:
     parser = console.make_parser("yolo-export", "Export a trained model to ONNX, and build its TensorRT engine.")
     add = parser.add_argument
-    add("model", help="Darknet weights, a PyTorch checkpoint, yolov4-tiny or yolov5n; or an export to build")
+    add("model", help="Darknet weights, a checkpoint, an ONNX file, yolov4-tiny or yolov5n; or an export to build")
     add("-o", "--out", type=Path, help="where to write (default: NAME.onnx here; an engine goes beside its export)")
 
     add = parser.add_argument_group("the model").add_argument
@@ -98,7 +101,7 @@ def _precision(args: argparse.Namespace) -> str:
 
 
 def _export(args: argparse.Namespace) -> None:
-    exported = Path(args.model).suffix.lower() in (".onnx", ".trt")
+    exported = is_export_or_engine(Path(args.model))
     _refuse_idle_options(args, exported)
     args.precision = _precision(args)
     if exported and not args.calib:
@@ -128,15 +131,32 @@ def _board_command(args: argparse.Namespace, export: Path) -> str:
     return " ".join(words)
 
 
-def _write_onnx(args: argparse.Namespace, exported: bool) -> Path:
-    name = re.sub(r"\.(pt|pth|weights|backup|onnx)$", "", Path(args.model).name, flags=re.IGNORECASE) + ".onnx"
-    out = args.out or Path()
+def _export_path(model: Path, given: Optional[Path]) -> Path:
+    stem = re.sub(r"\.(pt|pth|weights|backup|onnx)$", "", model.name, flags=re.IGNORECASE)
+    out = given or Path()
     if out.is_dir():
-        out = out / name
+        out = out / f"{stem}.onnx"
+        if is_foreign(model) and out in Inputs([model]):
+            out = out.with_name(f"{stem}{_CONVERTED_SUFFIX}.onnx")
     if out.suffix != ".onnx":
         raise YoloEdgeError(f"-o names the export, which ends in .onnx, not {out}; the engine goes beside it")
-    if tuple(sys.version_info) < (3, 10):
+    return out
+
+
+def _require_workstation(model: Path) -> None:
+    is_too_old = tuple(sys.version_info) < (3, 10)
+    if is_foreign(model) and (is_too_old or not all(map(importlib.util.find_spec, ("torch", "onnx")))):
+        raise YoloEdgeError(
+            f"{model} is not an export of yolo-edge, and converting it needs Python 3.10 and the [export] extra; "
+            "use a workstation, and copy the two files that it writes"
+        )
+    if is_too_old:
         raise YoloEdgeError("this step needs Python 3.10 and torch, from the [export] extra; use a workstation")
+
+
+def _write_onnx(args: argparse.Namespace, exported: bool) -> Path:
+    out = _export_path(Path(args.model), args.out)
+    _require_workstation(Path(args.model))
     if installed_libraries() and not (args.onnx_only or args.host):
         require_target(out.with_suffix(".trt"), for_engine=True)
 

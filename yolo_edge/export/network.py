@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from torch import nn
@@ -11,6 +11,8 @@ from yolo_edge.model.heads import Head
 from yolo_edge.model.heads.anchor_based import AnchorHead
 from yolo_edge.model.heads.anchor_free import AnchorFreeHead
 from yolo_edge.model.spec import Nms
+
+MAX_WEIGHT_BYTES = (1 << 31) - (1 << 25)  # an ONNX file ends at 2 GiB
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,10 @@ AnyHeadSpec = HeadSpec | AnchorFreeSpec
 
 
 @dataclass(frozen=True)
-class Network:
+class Outline:
+    """All that a reader found, but for the layers."""
+
     family: str
-    module: nn.Module  # RGB from 0 to 1, NCHW, to one tensor for each head
     heads: Sequence[AnyHeadSpec]
     class_count: int
     names: Sequence[str] | None  # None if the file holds none
@@ -88,3 +91,8 @@ class Network:
     resize: str
     nms: Nms
     values_per_pixel: Fraction = Fraction(0)  # in its largest tensor, where the reader knows
+
+
+@dataclass(frozen=True)
+class Network(Outline):
+    module: nn.Module = field(kw_only=True)  # RGB from 0 to 1, NCHW, to one tensor for each head

@@ -9,7 +9,7 @@ from typing import Any
 
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.base.text_files import printable
-from yolo_edge.export.network import Network
+from yolo_edge.export.network import Outline
 from yolo_edge.model.spec import MAX_SIDE, Model
 
 Size = int | tuple[int, int]
@@ -41,7 +41,7 @@ def _as_pair(size: Any, name: str) -> tuple[int, int]:
     return int(pair[0]), int(pair[1])
 
 
-def describe_whole(network: Network, options: Options) -> Model:
+def describe_whole(network: Outline, options: Options) -> Model:
     """The model with all its heads and classes."""
     width, height = _legal_size(network, _as_pair(network.size if options.size is None else options.size, "size"))
     if options.camera is not None:
@@ -100,7 +100,7 @@ def _class_ids(names: Sequence[str], wanted: str | int) -> list[int]:
     raise YoloEdgeError(f"the model has no class {wanted!r}; among its {len(names)} are: {', '.join(similar)}")
 
 
-def _legal_size(network: Network, size: tuple[int, int]) -> tuple[int, int]:
+def _legal_size(network: Outline, size: tuple[int, int]) -> tuple[int, int]:
     (width, height), step = size, network.size_step
     if max(size) > MAX_SIDE or network.values_per_pixel * width * height >= _MAX_TENSOR_VALUES:
         raise YoloEdgeError(

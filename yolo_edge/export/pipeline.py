@@ -13,23 +13,22 @@ import torch
 from torch import nn
 
 from yolo_edge.base.errors import YoloEdgeError
-from yolo_edge.base.files import PathLike
+from yolo_edge.base.files import PathLike, require_file
 from yolo_edge.base.outputs import Inputs
 from yolo_edge.export import passes, verify
 from yolo_edge.export.decode import add_decode
-from yolo_edge.export.network import AnyHeadSpec, Network
+from yolo_edge.export.network import MAX_WEIGHT_BYTES, AnyHeadSpec, Network
 from yolo_edge.export.options import Options, Size, describe_whole, narrow
 from yolo_edge.export.passes.classes import keep_channels
 from yolo_edge.export.readers.choice import read_model
 from yolo_edge.export.readers.download import RELEASES, download_release
+from yolo_edge.export.readers.onnx.reader import read_onnx
 from yolo_edge.export.summary import measure, summarize
 from yolo_edge.export.tracing import trace
 from yolo_edge.model import description
 from yolo_edge.model.spec import Model, Nms
 
 log = logging.getLogger(__name__)
-
-_MAX_WEIGHT_BYTES = (1 << 31) - (1 << 25)  # an ONNX file ends at 2 GiB
 
 
 def export_file(
@@ -78,12 +77,10 @@ def export_with(path: Path, out: Path, options: Options, cfg: PathLike | None, n
     if str(path) in RELEASES and not path.is_file():
         path = download_release(str(path))
     cfg_path, names_path = (Path(given) if given else None for given in (cfg, names))
-    return _export(
-        read_model(path, cfg_path, names_path, options.decode, nms_free=options.nms == "none"),
-        out,
-        options,
-        every_weight=True,
-    )
+    if path.suffix.lower() == ".onnx":
+        return _export_foreign(path, out, options, cfg_path, names_path)
+    network = read_model(path, cfg_path, names_path, options.decode, nms_free=options.nms == "none")
+    return _export(network, out, options, every_weight=True)
 
 
 def export_module(
@@ -134,18 +131,45 @@ def export_module(
     description.require_target(Path(out), for_engine=False)
     step = math.lcm(*(stride for head in heads for stride in head.strides))
     own = copy.deepcopy(module).cpu().float()
-    network = Network(type(module).__name__, own, heads, len(names), names, channels, (step, step), step, resize, rule)
+    family = type(module).__name__
+    network = Network(family, heads, len(names), names, channels, (step, step), step, resize, rule, module=own)
     return _export(network, Path(out), options, every_weight=False)
 
 
 def _export(network: Network, out: Path, options: Options, every_weight: bool) -> Path:
     whole = describe_whole(network, options)
     model, module = narrow(whole, options), network.module.eval()
-    if sum(tensor.nbytes for tensor in module.state_dict().values()) > _MAX_WEIGHT_BYTES:
+    if sum(tensor.nbytes for tensor in module.state_dict().values()) > MAX_WEIGHT_BYTES:
         raise YoloEdgeError("the weights are over 2 GB, which is more than an ONNX file holds")
     images = verify.check_input(model)
-    heads = _kept_logits(verify.run_module(module, whole, images, every_weight), whole, model)
-    content = _to_onnx(module, whole, model, images).SerializeToString()
+    logits = verify.run_module(module, whole, images, every_weight)
+    traced = trace(module, whole, torch.from_numpy(images))
+    module.to("meta")  # the graph now holds the only reference to each weight, which goes as it is folded
+    return _write(traced, whole, model, images, logits, out)
+
+
+def _export_foreign(path: Path, out: Path, options: Options, cfg: Path | None, names: Path | None) -> Path:
+    require_file(path)
+    if not description.is_foreign(path):
+        description.load(path)  # which says so if the description was left behind
+        raise YoloEdgeError(f"{path} is an export already; build its engine, or start from the trained model")
+    for option, value in (("cfg", cfg), ("decode", options.decode)):
+        if value is not None:
+            raise YoloEdgeError(f"{path} holds its own layers and decode, so --{option} would be ignored; leave it out")
+    foreign = read_onnx(path, names)
+    whole = describe_whole(foreign.outline, options)
+    model = narrow(whole, options)
+    images = verify.check_input(model)
+    network, logits = foreign.fitted(whole, images)
+    return _write(network, whole, model, images, logits, out)
+
+
+def _write(
+    network: ir.Model, whole: Model, model: Model, images: np.ndarray, logits: list[np.ndarray], out: Path
+) -> Path:
+    """`network` ends at all of the raw heads, and `logits` are what the original gives there for `images`."""
+    heads = _kept_logits(logits, whole, model)
+    content = _to_onnx(network, whole, model).SerializeToString()
     verify.verify_export(content, model, images, heads)
     description.save(out, content, description.Description(model, verify.expected_result(model, heads)))
     return out
@@ -159,20 +183,18 @@ def _kept_logits(heads: list[np.ndarray], whole: Model, model: Model) -> list[np
     ]
 
 
-def _to_onnx(module: nn.Module, whole: Model, model: Model, images: np.ndarray) -> onnx.ModelProto:
-    traced = trace(module, whole, torch.from_numpy(images))
-    module.to("meta")  # the graph now holds the only reference to each weight, which goes as it is folded
-    graph = traced.graph
+def _to_onnx(network: ir.Model, whole: Model, model: Model) -> onnx.ModelProto:
+    graph = network.graph
     for output, head in list(zip(graph.outputs, whole.heads)):
         if head not in model.heads:
             graph.outputs.remove(output)
         elif model.class_ids != whole.class_ids:
             keep_channels(graph, output, whole.layout.channels_for(head, model.class_ids))
-    log.debug("graph passes: %s", passes.optimize(traced))
-    log.info("%s", summarize(model, measure(traced), log.isEnabledFor(logging.DEBUG)))
+    log.debug("graph passes: %s", passes.optimize(network))
+    log.info("%s", summarize(model, measure(network), log.isEnabledFor(logging.DEBUG)))
     add_decode(graph, model)
-    passes.tidy(traced)
-    proto = ir.to_proto(traced)
+    passes.tidy(network)
+    proto = ir.to_proto(network)
     for weight in graph.initializers.values():
         weight.const_value = None  # the graph's cycles would keep them until a collection
     return proto

@@ -1,4 +1,4 @@
-"""What the PyTorch module itself computes, which the export and every engine must reproduce."""
+"""What the original model itself computes, which the export and every engine must reproduce."""
 
 from collections.abc import Sequence
 
@@ -9,13 +9,14 @@ from torch import nn
 
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.model.description import Check
-from yolo_edge.model.spec import INPUT_NAME, Model
+from yolo_edge.model.spec import Model
 from yolo_edge.runtime.builder.check import candidate_settings
 from yolo_edge.runtime.frames import as_frame
 from yolo_edge.runtime.host.postprocess import Postprocessor
 from yolo_edge.runtime.host.preprocess import Preprocessor
 
 _CHECKED_CANDIDATES = 50
+_FATAL_ONLY = 4
 # Of a logit. Float32 rounding grows with the values, so past a trained model's range the tolerance does too.
 _TOLERANCE, _TRAINED_RANGE = 5e-3, 50
 
@@ -59,12 +60,20 @@ def run_module(module: nn.Module, model: Model, images: np.ndarray, every_weight
             hook.remove()
     if every_weight and idle:
         raise YoloEdgeError(f"{next(iter(idle.values()))} is not part of the standard block; this model was modified")
+    require_described(heads, model)
+    return heads
+
+
+def require_described(heads: Sequence[np.ndarray], model: Model) -> None:
     shapes, wanted = [head.shape[1:] for head in heads], [model.layout.shape(head) for head in model.heads]
     if shapes != wanted:
         raise YoloEdgeError(f"the heads' channels, rows and columns are {shapes}, but their description gives {wanted}")
+    require_finite(heads)
+
+
+def require_finite(heads: Sequence[np.ndarray]) -> None:
     if not all(np.isfinite(head).all() for head in heads):
         raise YoloEdgeError("the model gives NaN or infinity for a plain image, so its weights are damaged")
-    return heads
 
 
 def expected_result(model: Model, heads: Sequence[np.ndarray]) -> Check:
@@ -74,28 +83,31 @@ def expected_result(model: Model, heads: Sequence[np.ndarray]) -> Check:
     return Check(check_image(), found.rows())
 
 
-def verify_export(content: bytes, model: Model, images: np.ndarray, heads: Sequence[np.ndarray]) -> None:
-    """Compare every value that the ONNX file gives with the module's, decoded apart from the graph."""
+def run_graph(content: bytes, images: np.ndarray) -> list[np.ndarray]:
     options = onnxruntime.SessionOptions()
     # The graph as it is written, and without the copies of the weights that optimising it would make.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_cpu_mem_arena = False
+    options.log_severity_level = _FATAL_ONLY  # an error is raised as well
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    actual = session.run(None, {INPUT_NAME: images})[0]
+    return list(session.run(None, {session.get_inputs()[0].name: images}))
 
+
+def verify_export(content: bytes, model: Model, images: np.ndarray, heads: Sequence[np.ndarray]) -> None:
+    """Compare every value that the ONNX file gives with the original's, decoded apart from the graph."""
+    actual = run_graph(content, images)[0]
     wanted_shape = len(images), model.layout.cell_count, model.layout.prediction_columns
     if actual.shape != wanted_shape:
         raise YoloEdgeError(f"the ONNX graph gives the shape {actual.shape}, not {wanted_shape}; nothing was written")
     for predicted, own_heads in zip(actual, zip(*heads)):
         part = disagreement(predicted, model, own_heads)
         if part is not None:
-            raise YoloEdgeError(f"the ONNX graph's {part} differ from the PyTorch module's; nothing was written")
+            raise YoloEdgeError(f"the ONNX graph's {part} differ from the original model's; nothing was written")
 
 
 def disagreement(predicted: np.ndarray, model: Model, heads: Sequence[np.ndarray]) -> str | None:
     """The part, if any, in which rows of centre, size and probabilities differ from the decode of one image's heads."""
-    layout = model.layout
-    tolerance = _TOLERANCE * max(max(np.abs(head).max() for head in heads) / _TRAINED_RANGE, 1)
+    layout, tolerance = model.layout, _tolerance(heads)
     strides = np.repeat([head.stride for head in model.heads], [layout.cells_of(head) for head in model.heads], axis=0)
     with np.errstate(all="ignore"):
         centres, sizes, scores = np.split(predicted, [2, 4], axis=1)
@@ -103,6 +115,14 @@ def disagreement(predicted: np.ndarray, model: Model, heads: Sequence[np.ndarray
         agreement = {
             "box centres": np.allclose(centres / strides, wanted_centres / strides, 0, tolerance),
             "box sizes": np.allclose(sizes, wanted_sizes, tolerance, 0.01),
-            "scores": np.allclose(scores, wanted_scores, tolerance, 1e-5),
+            "scores": scores_agree(scores, wanted_scores, heads),
         }
     return next((part for part, agrees in agreement.items() if not agrees), None)
+
+
+def scores_agree(scores: np.ndarray, wanted: np.ndarray, heads: Sequence[np.ndarray]) -> bool:
+    return np.allclose(scores, wanted, _tolerance(heads), 1e-5)
+
+
+def _tolerance(heads: Sequence[np.ndarray]) -> float:
+    return _TOLERANCE * max(max(float(np.abs(head).max()) for head in heads) / _TRAINED_RANGE, 1)

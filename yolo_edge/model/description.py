@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import shlex
 import zlib
 from pathlib import Path
 from typing import Any, Dict, NamedTuple, Optional, Tuple
@@ -15,6 +16,7 @@ from yolo_edge.base.files import is_stream, replacing, require_file, require_wri
 from yolo_edge.base.outputs import NO_INPUTS, Inputs, Kind, require_replaceable
 from yolo_edge.base.text_files import parse_json, printable, read_text
 from yolo_edge.model.heads import LAYOUTS, Head
+from yolo_edge.model.onnx_file import is_own as is_own_onnx
 from yolo_edge.model.spec import Model
 
 FORMAT = 2  # 2 added anchor-free heads and the NMS kind "none", so a file of format 1 reads as it is
@@ -133,9 +135,23 @@ def _as_json(content: bytes, description: Description) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
+def is_foreign(path: Path) -> bool:
+    """Whether this is another exporter's ONNX file. An export that has lost its description is not."""
+    is_onnx = path.suffix.lower() == ".onnx" and path.is_file()
+    return is_onnx and not is_own_onnx(path) and stored_digest(path) is None
+
+
+def is_export_or_engine(path: Path) -> bool:
+    """As opposed to a model that is yet to be exported. The file need not be whole, or even there."""
+    return path.suffix.lower() in (".onnx", ".trt") and not is_foreign(path)
+
+
 def load(path: Path) -> Tuple[bytes, Description]:
     """The content of an export or an engine, and its description."""
     require_file(path)
+    if is_foreign(path):
+        command = f"yolo-export {shlex.quote(str(path))}"
+        raise YoloEdgeError(f"{path} is not an export of yolo-edge; convert it first, on a workstation: {command}")
     beside = _current_path(path)
     if not beside.is_file():
         if path.suffix not in (".onnx", ".trt"):

@@ -4,12 +4,14 @@ The few fields of ONNX's schema that matter here are declared below. Protobuf ke
 """
 
 import functools
+from pathlib import Path
 from typing import Any, Callable, Dict
 
 from google.protobuf import descriptor_pb2, message_factory
 
 from yolo_edge.model.spec import Model
 
+PRODUCER = "yolo-edge"
 DECODE_PREFIX = "decode/"  # of the name of every node and constant in an export's decode
 
 _SCHEMA = {
@@ -52,6 +54,13 @@ def _message_classes() -> Dict[str, Any]:
             else:
                 field.type = getattr(field, "TYPE_" + kind.upper())
     return message_factory.GetMessages([schema])
+
+
+def is_own(path: Path) -> bool:
+    """Whether a file names this project as its producer, which protobuf writes after two bytes of IR version."""
+    producer_field = bytes([0x12, len(PRODUCER)]) + PRODUCER.encode()
+    with path.open("rb") as file:
+        return file.read(2 + len(producer_field))[2:] == producer_field
 
 
 def remove_where(entries: Any, unwanted: Callable[[Any], bool]) -> None:

@@ -1,0 +1,1 @@
+"""Other exporters' ONNX files. `reader.read_onnx` is the way in."""
