@@ -10,17 +10,17 @@ import cv2
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from tests.support import DATA, EXPORTS, make_export
+from tests.support import DATA, EXPORTS, REAL_MODELS, make_export
 
 
 def pack(folder: Path) -> None:
     for name in EXPORTS:
         make_export(name, folder / "exports")
-    for name in ("media", "reference"):
-        (folder / name).mkdir(exist_ok=True)
+    for name in ("media", "reference/later"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
     for path in DATA.glob("media/*.jpg"):  # decoded here, since older JPEG libraries give other pixels
         cv2.imwrite(str(folder / "media" / f"{path.stem}.png"), cv2.imread(str(path)), [cv2.IMWRITE_PNG_COMPRESSION, 9])
-    for name in ("reference/yolov5n.json", "reference/yolov4-tiny.json"):
+    for name in (f"reference/{case}.json" for case in REAL_MODELS.values()):
         (folder / name).write_text((DATA / name).read_text().replace(".jpg", ".png"))
     print(f"{folder}: {sum(path.stat().st_size for path in folder.rglob('*')) / 1e6:.1f} MB")
 

@@ -25,7 +25,10 @@ EXPORTS = {
     "shapes-int8": (SAMPLE / "shapes.weights", {}),
     "yolov5n": (DATA / "models/pytorch/yolov5n.pt", {}),
     "yolov4-tiny": (DATA / "models/darknet/yolov4-tiny.weights", {}),
+    "yolo11n": (DATA / "models/pytorch/yolo11n-rebuilt.pt", {}),
 }
+# Those of real models, and their cases in DATA/reference.
+REAL_MODELS = {"yolov5n": "yolov5n", "yolov4-tiny": "yolov4-tiny", "yolo11n": "later/yolo11n-rebuilt"}
 
 
 def make_export(name, folder):
@@ -119,11 +122,11 @@ def assert_same_objects(rows, expected, pixels=0.05, score=1e-3, conf=0.0):
 
 def assert_matches_reference(open_detector, name, pixels=1.0, score=0.005):
     """Against the detections of the model's original framework. `pixels` are the network's."""
-    path = data(f"reference/{name}.json")
+    path = data(f"reference/{REAL_MODELS.get(name, name)}.json")
     case = json.loads(path.read_text())
-    (conf,) = {run["conf"] for run in case["runs"]}
-    with open_detector(conf) as detector:
+    with open_detector(case["runs"][0]["conf"]) as detector:
         for run in case["runs"]:
+            detector.conf = conf = run["conf"]
             image = cv2.imread(str(path.parent / run["image"]))
             scale = max(image.shape[1] / detector.model.width, image.shape[0] / detector.model.height)
             assert_same_objects(rows_of(detector(image)), run["detections"], pixels * scale, score, conf)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import assert_matches_reference, command, contents, write_labelled_scene, write_video
+from tests.support import REAL_MODELS, assert_matches_reference, command, contents, write_labelled_scene, write_video
 from yolo_edge import Detector
 from yolo_edge.model import description
 from yolo_edge.runtime.builder import build_engine
@@ -45,7 +45,7 @@ def steps(tmp_path_factory, monkeypatch):
     return lambda: [line.split() for line in path.read_text().splitlines()] if path.exists() else []
 
 
-@pytest.mark.parametrize("name", ["yolov5n", "yolov4-tiny"])
+@pytest.mark.parametrize("name", REAL_MODELS)
 def test_the_main_job_on_a_nano(board, emulator, use_tensorrt, exported, tmp_path, name):
     board("8.2.1")
     emulator.become("jetson 53")

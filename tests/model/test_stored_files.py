@@ -2,18 +2,16 @@
 
 from pathlib import Path
 
-import pytest
-
 from yolo_edge.jetson.report import measured_rows
 from yolo_edge.model import description
 from yolo_edge.runtime.builder.check import check_engine
 from yolo_edge.runtime.ort.backend import OrtBackend
 
-FOLDERS = sorted((Path(__file__).parent.parent / "stored").iterdir())
+STORED = Path(__file__).parent.parent / "stored"
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_exports_engine_descriptions_and_results(folder):
+def test_exports_engine_descriptions_and_results_of_format_1():
+    folder = STORED / "format-1"
     content, export = description.load(folder / "model.onnx")
     assert (export.model.names, export.model.nms.kind, export.model.heads[0].stride) == (("one", "two"), "diou", (4, 4))
     check_engine(OrtBackend(content, export.model), export.model, export.check, "fp32")
@@ -24,6 +22,12 @@ def test_exports_engine_descriptions_and_results(folder):
 
 
 def test_an_export_with_the_merged_convolutions_of_0_1():
-    content, export = description.load(FOLDERS[0] / "siblings.onnx")
+    content, export = description.load(STORED / "format-1/siblings.onnx")
     assert b"siblings/0" in content
+    check_engine(OrtBackend(content, export.model), export.model, export.check, "fp32")
+
+
+def test_an_anchor_free_export_of_format_2():
+    content, export = description.load(STORED / "format-2/model.onnx")
+    assert (export.model.nms.kind, export.model.heads) == ("none", (("head0", (8, 8), 4),))
     check_engine(OrtBackend(content, export.model), export.model, export.check, "fp32")

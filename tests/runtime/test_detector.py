@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.support import assert_matches_reference, assert_same_objects, command, rows_of, scene
+from tests.support import REAL_MODELS, assert_matches_reference, assert_same_objects, command, rows_of, scene
 from yolo_edge import Detector, Nv12, YoloEdgeError
 from yolo_edge.model import description
 
@@ -39,7 +39,7 @@ def test_boxes_are_in_source_pixels_and_best_first(detector, size):
     np.testing.assert_allclose(found.xyxy[np.argsort(found.class_ids)], truth[:, :4], atol=0.04 * size[0])
 
 
-@pytest.mark.parametrize("name", ["yolov5n", "yolov4-tiny"])
+@pytest.mark.parametrize("name", REAL_MODELS)
 def test_real_models_give_their_frameworks_detections(exported, name):
     assert_matches_reference(lambda conf: Detector(exported(name), conf=conf), name)
 
@@ -170,7 +170,7 @@ def test_names_edited_on_windows_are_read(copy, encoding):
 @pytest.mark.parametrize(
     "edit, message",
     [
-        (lambda document: document.update(format=2), "needs a newer yolo-edge"),
+        (lambda document: document.update(format=3), "needs a newer yolo-edge"),
         (lambda document: document.update(sha256="0"), "describes another file"),
         (lambda document: document.pop("model"), "it has no 'model'"),
         (lambda document: document["model"].update(names=["one"]), "a name for each class"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import assert_matches_reference, assert_same_objects, rows_of, scene
+from tests.support import REAL_MODELS, assert_matches_reference, assert_same_objects, rows_of, scene
 from yolo_edge import Detector
 from yolo_edge.model import description
 from yolo_edge.runtime.builder import build_engine
@@ -24,7 +24,7 @@ def build(export, folder, plugin=True, **options):
 
 
 @pytest.mark.parametrize("precision, pixels, score", [("fp32", 1, 0.005), ("fp16", 2, 0.02)])
-@pytest.mark.parametrize("name", ["yolov5n", "yolov4-tiny"])
+@pytest.mark.parametrize("name", REAL_MODELS)
 def test_real_models_give_their_frameworks_detections(exported, tmp_path, caplog, name, precision, pixels, score):
     path = build(exported(name), tmp_path, precision=precision)
     assert_matches_reference(lambda conf: Detector(path, conf=conf), name, pixels, score)

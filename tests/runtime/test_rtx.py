@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from tests.export.models import heads_of, run_graph
-from tests.support import assert_same_objects, command, data
+from tests.support import REAL_MODELS, assert_same_objects, command, data
 from yolo_edge import YoloEdgeError
 from yolo_edge.model import description
 from yolo_edge.model.onnx_file import without_decode
@@ -59,7 +59,7 @@ def test_the_main_job_and_its_error_without_a_gpu(rtx, tmp_path):
     assert result.returncode == 1 and line.endswith("without a GPU, use yolov5n.onnx")
 
 
-@pytest.mark.parametrize("name", ["yolov5n", "yolov4-tiny"])
+@pytest.mark.parametrize("name", REAL_MODELS)
 def test_the_typed_fp16_graph_finds_what_fp32_finds(exported, name):
     content, (model, *_) = description.load(exported(name))
     half = to_half(without_decode(content, model).SerializeToString(), half_input=True)

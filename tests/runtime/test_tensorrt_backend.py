@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.doubles.gpu import FREE_BYTES
-from tests.support import assert_matches_reference, assert_same_objects, contents, rows_of, scene
+from tests.support import REAL_MODELS, assert_matches_reference, assert_same_objects, contents, rows_of, scene
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.model import description
 from yolo_edge.plugins import build
@@ -56,7 +56,7 @@ def test_every_version_builds_and_runs_full_and_partial_batches(
 
 
 @pytest.mark.parametrize("version, plugin", [("8.2.1", False), ("10.3.0", True), ("headers", True)])
-@pytest.mark.parametrize("name", ["yolov5n", "yolov4-tiny"])
+@pytest.mark.parametrize("name", REAL_MODELS)
 def test_real_models_give_their_frameworks_detections(cuda, use_tensorrt, engine, name, version, plugin):
     use_tensorrt(version)
     path = engine(name, plugin=plugin)
