@@ -1,4 +1,4 @@
-"""YOLOv4, Scaled-YOLOv4 and YOLOv5 on NVIDIA Jetson."""
+"""YOLO detectors, from YOLOv4 to YOLO26, on NVIDIA Jetson."""
 
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.base.version import VERSION

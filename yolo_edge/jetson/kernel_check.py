@@ -5,6 +5,7 @@ from typing import Any, List, Sequence
 import numpy as np
 
 from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.model.heads.anchor_free import AnchorFreeHead
 from yolo_edge.model.settings import Settings
 from yolo_edge.model.spec import RESIZE_FILLS, Model
 from yolo_edge.plugins.abi import HEAD_FORMATS, kernel_config
@@ -94,17 +95,23 @@ def check_resize(model: Model) -> str:
 
 
 def check_nms(model: Model) -> str:
-    """Logits come in steps and objectness is certain, so that no rounding can change the order of two scores."""
+    anchor_free = model._replace(heads=tuple(AnchorFreeHead(head.tensor, head.stride, bins=16) for head in model.heads))
+    count = _compare_nms(model) + _compare_nms(anchor_free)
+    return f"the same {count} boxes as NumPy, with and without anchors, in {len(HEAD_FORMATS)} layouts"
+
+
+def _compare_nms(model: Model) -> int:
+    """Logits come in steps and the gates are certain, so that no rounding can change the order of two scores."""
     random = np.random.RandomState(0)
     settings = [Settings(), Settings(0.6, 0.3, 0.6, True, True, 1000), Settings(0.01, 0.6, 1, True, False, 33)]
     heads = [random.randint(-64, 64, (len(settings), *model.layout.shape(head))) / 32 for head in model.heads]
     for logits in heads:
-        objectness = model.layout.planes(logits)[:, model.layout.gate_channels]
-        objectness[:] = np.where(objectness > 1, 40, -40)
+        gates = model.layout.planes(logits)[:, model.layout.gate_channels]
+        gates[:] = np.where(gates > 1, 40, -40)
     expected = list(map(Postprocessor(model), zip(*heads), settings))
     for dtype, layout in HEAD_FORMATS:
         for found, wanted in zip(detect_on_gpu(model, [h.astype(dtype) for h in heads], settings, layout), expected):
             alike = len(found.scores) == len(wanted.scores) and np.allclose(found.rows(), wanted.rows(), 1e-4, 1e-3)
             if not alike or found.status != wanted.status:
                 raise YoloEdgeError(f"on {dtype.__name__} heads in {layout}, it keeps other boxes than NumPy does")
-    return f"the same {sum(len(found.scores) for found in expected)} boxes as NumPy in {len(HEAD_FORMATS)} layouts"
+    return sum(len(found.scores) for found in expected)
