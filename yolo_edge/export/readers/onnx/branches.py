@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.export.passes import editing as edit
+from yolo_edge.model.heads.anchor_free import SIDES
 
 _TASKS = {"segment": "segmentation", "pose": "pose", "obb": "rotated-box", "classify": "classification"}
 
@@ -27,23 +28,33 @@ def require_detection(task: str) -> None:
         raise YoloEdgeError(f"it is a {_TASKS.get(task, repr(task[:40]))} model; only box detectors are supported")
 
 
-def last_convolutions(graph: ir.Graph) -> list[ir.Node]:
-    last, feeding = [], set()
+def branch_ends(graph: ir.Graph) -> list[ir.Value]:
+    """The tensors from which the decode starts."""
+    convolutions = _last_convolutions(graph)
+    if not edit.nodes(graph, "Conv") or not convolutions:
+        raise YoloEdgeError("it has no convolutions, so it is not a YOLO")
+    _refuse_other_kinds(graph, convolutions)
+    return [result_of(conv) for conv in convolutions]
+
+
+def _last_convolutions(graph: ir.Graph) -> list[ir.Node]:
+    last: list[ir.Node] = []
+    feeding: set[ir.Node] = set()
     for node in reversed(graph):
         is_layer = node.op_type in ("Conv", "ConvTranspose") and not _weighs_bins(node)
         if is_layer and node not in feeding:
             last.append(node)
         if is_layer or node in feeding:
             feeding.update(node.predecessors())
-    if not last:
-        raise YoloEdgeError("it has no convolutions, so it is not a YOLO")
     return last[::-1]
 
 
 def _weighs_bins(conv: ir.Node) -> bool:
-    """Ultralytics takes the mean of a distribution by a convolution with 0, 1, 2, ..., which belongs to the decode."""
-    kernel = edit.array(conv, 1)
-    return kernel is not None and len(kernel) == 1 and np.array_equal(kernel.ravel(), np.arange(kernel.size))
+    """Ultralytics takes the mean of a side's distribution by a convolution, which belongs to the decode."""
+    maker = edit.operand(conv).producer()
+    while maker is not None and maker.op_type in ("Transpose", "Reshape", "Cast"):
+        maker = edit.operand(maker).producer()
+    return maker is not None and maker.op_type == "Softmax"
 
 
 def result_of(conv: ir.Node) -> ir.Value:
@@ -57,34 +68,34 @@ def result_of(conv: ir.Node) -> ir.Value:
 def _is_affine(node: ir.Node) -> bool:
     if node.op_type not in ("Mul", "Add"):
         return node.op_type == "BatchNormalization"
-    constants = [values for index in (0, 1) if (values := edit.array(node, index)) is not None]
-    return any(set(values.shape[-2:]) <= {1} for values in constants)
+    return any(map(is_uniform, constant_operands(node)))
 
 
-def refuse_other_kinds(convolutions: Sequence[ir.Node]) -> None:
-    """Name the models that are known by their branches, for files whose metadata does not say."""
+def constant_operands(node: ir.Node) -> list[np.ndarray]:
+    return [values for index in range(len(node.inputs)) if (values := edit.array(node, index)) is not None]
+
+
+def is_uniform(constant: np.ndarray) -> bool:
+    """Whether it has the same values at every position of a map."""
+    return set(constant.shape[-2:]) <= {1}
+
+
+def _refuse_other_kinds(graph: ir.Graph, convolutions: Sequence[ir.Node]) -> None:
+    """Name the models that are known by their structure, for files whose metadata does not say."""
     activated = [bool(edit.activation_after(result_of(conv))) for conv in convolutions]
     if len(activated) > 1 and sum(activated) == 1:  # the masks' prototypes
         require_detection("segment")
-    by_grid: dict[int | None, list[ir.Node]] = defaultdict(list)
+    if edit.nodes(graph, "Cos"):
+        require_detection("obb")
+    widths_by_source: dict[ir.Value, list[int | None]] = defaultdict(list)
     for conv in convolutions:
-        by_grid[edit.size(conv.outputs[0], 2)].append(conv)
-    if any(len(level) != 3 for level in by_grid.values()):
-        return
-    level = next(iter(by_grid.values()))
-    if len({edit.operand(conv) for conv in level}) < 3:  # the box and the objectness, from one tensor
+        widths_by_source[edit.operand(conv)].append(edit.size(edit.operand(conv, 1), 0))
+    has_objectness_branch = any(widths in ([SIDES, 1], [1, SIDES]) for widths in widths_by_source.values())
+    if has_objectness_branch and any(len(widths) == 1 for widths in widths_by_source.values()):
         raise YoloEdgeError(
             "its heads are those of YOLOX, which takes BGR from 0 to 255, padded at the right and bottom; "
             "only models that take RGB from 0 to 1 in a centred letterbox are supported"
         )
-    widths = [edit.size(conv.outputs[0], 1) or 0 for conv in level]
-    if 1 not in widths:
-        require_detection("pose")
-    # A lone channel is an angle, or the only class of a pose model, whose keypoints have 2 or 3 channels each.
-    raise YoloEdgeError(
-        f"it is a {'rotated-box' if widths.count(1) > 1 else 'rotated-box or pose'} model; "
-        "only box detectors are supported"
-    )
 
 
 def as_levels(branches: Sequence[Branch]) -> list[Level]:
@@ -92,4 +103,6 @@ def as_levels(branches: Sequence[Branch]) -> list[Level]:
     by_grid: dict[tuple[int, ...], list[Branch]] = defaultdict(list)
     for branch in branches:
         by_grid[branch.logits.shape[1:]].append(branch)
+    if all(len(level) == 3 for level in by_grid.values()):  # boxes, classes and keypoints
+        require_detection("pose")
     return [by_grid[grid] for grid in sorted(by_grid, reverse=True)]

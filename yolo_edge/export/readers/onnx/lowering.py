@@ -16,8 +16,19 @@ from yolo_edge.model.onnx_file import PRODUCER
 _ADVICE = f"export it again with opset {OPSET}"
 
 
-def simplified(content: bytes, input_shape: tuple[int, ...]) -> ir.Model:
-    """At OPSET if the file's is older; a newer one stays until the decode, which need not be lowered, is gone."""
+def lift_constants(model: ir.Model) -> None:
+    """The passes know a constant only as an initializer."""
+    LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+
+
+def lowered(content: bytes, input_shape: tuple[int, ...]) -> ir.Model:
+    model = _simplified(content, input_shape)
+    _lower(model)
+    return model
+
+
+def _simplified(content: bytes, input_shape: tuple[int, ...]) -> ir.Model:
+    """Raised to OPSET if it is older. ONNX's converter lacks most of the steps down, so those are taken here."""
     model = onnx.load_from_string(content)
     for dimension, length in zip(model.graph.input[0].type.tensor_type.shape.dim, input_shape):
         dimension.dim_value = length
@@ -26,11 +37,11 @@ def simplified(content: bytes, input_shape: tuple[int, ...]) -> ir.Model:
         if model.opset_import[0].version < OPSET:
             model = onnx.version_converter.convert_version(model, OPSET)
         result = ir.from_proto(onnxsim.simplify(model)[0])
-    LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(result)
+    lift_constants(result)
     return result
 
 
-def lower(model: ir.Model) -> None:
+def _lower(model: ir.Model) -> None:
     graph, opset = model.graph, model.opset_imports[""]
     for node in list(graph):
         if node.op_type in _REWRITES:
@@ -44,8 +55,11 @@ def lower(model: ir.Model) -> None:
     model.opset_imports.clear()
     model.opset_imports[""] = OPSET
     model.ir_version, model.producer_name, model.producer_version = IR_VERSION, PRODUCER, None
-    for part in (model, graph, *graph, *graph.inputs, *graph.initializers.values()):
-        part.metadata_props.clear()  # IR 7 has these for the model alone, and those describe the old outputs
+    # IR 7 has metadata for the model alone, and the model's describes the outputs that are gone.
+    values = [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+    annotated: list[ir.Model | ir.Graph | ir.Node | ir.Value] = [model, graph, *graph, *values]
+    for part in annotated:
+        part.metadata_props.clear()
 
 
 def _drop_later_attributes(node: ir.Node, opset: int) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +11,14 @@ import numpy as np
 import onnx_ir as ir
 
 from yolo_edge.base.errors import YoloEdgeError
-from yolo_edge.export import passes, verify
+from yolo_edge.export import verify
 from yolo_edge.export.decode import OUTPUT_NAME
 from yolo_edge.export.network import AnchorFreeSpec, Outline
 from yolo_edge.export.passes import editing as edit
 from yolo_edge.export.readers.companions import class_names
 from yolo_edge.export.readers.onnx import branches, reshaping
 from yolo_edge.export.readers.onnx.loading import explained
-from yolo_edge.export.readers.onnx.lowering import lower, simplified
+from yolo_edge.export.readers.onnx.lowering import lowered
 from yolo_edge.export.readers.onnx.proof import Reading, prove
 from yolo_edge.export.readers.onnx.source import Source, read_source
 from yolo_edge.model.heads.anchor_based import FIRST_CLASS
@@ -80,7 +80,7 @@ def read_onnx(path: Path, names: Path | None) -> ForeignNetwork:
         source = read_source(path)
         network, reading = _prove_at(source, *source.size)
     log.info("%s: its boxes and scores are reproduced from its heads", path.name)
-    log.info("no graph records its preprocessing; taking YOLOv5's and Ultralytics': RGB from 0 to 1, letterboxed")
+    log.info("a graph does not record its preprocessing, so RGB from 0 to 1 in a letterbox is assumed")
     if source.selection.has_nms:
         log.info("its NMS is left out, and so are its thresholds; give --conf and --iou to yolo-detect")
     outline = Outline(
@@ -118,16 +118,12 @@ def _prove_at(source: Source, width: int, height: int) -> tuple[ir.Model, Readin
     frame = Model("", width, height, source.channels, 1, _RESIZE, names=(), class_ids=(), heads=(), nms=Nms())
     images = verify.check_input(frame).repeat(source.batch, axis=0)
     with explained(f"its graph does not run at {width}x{height}"):
-        results = verify.run_graph(source.content, images)
+        results = verify.run_graph(source.to_boxes, images)
 
-    network = simplified(source.content, images.shape)
+    network = lowered(source.to_branches, images.shape)
     graph = network.graph
-    convolutions = branches.last_convolutions(graph)
-    branches.refuse_other_kinds(convolutions)
-    first_layer = branches.result_of(next(iter(edit.nodes(graph, "Conv")), convolutions[0]))
-    ends = [branches.result_of(conv) for conv in convolutions]
-    _end_at(network, list(dict.fromkeys([*ends, first_layer])))
-    lower(network)
+    ends, first_layer = list(graph.outputs), branches.result_of(edit.nodes(graph, "Conv")[0])
+    reshaping.end_at(network, list(dict.fromkeys([*ends, first_layer])))
     with explained("its network cannot be lowered to the operators that TensorRT 8.2 reads"):
         outputs = dict(zip(graph.outputs, verify.run_graph(ir.to_proto(network).SerializeToString(), images)))
     verify.require_finite(list(outputs.values()))
@@ -140,14 +136,8 @@ def _prove_at(source: Source, width: int, height: int) -> tuple[ir.Model, Readin
             "its first layer barely responds to values from 0 to 1, so it seems to take 0 to 255; "
             "only models that take RGB from 0 to 1 are supported"
         )
-    _end_at(network, [_head(graph, level, reading) for level in reading.levels])
+    reshaping.end_at(network, [_head(graph, level, reading) for level in reading.levels])
     return network, reading
-
-
-def _end_at(network: ir.Model, values: Sequence[ir.Value]) -> None:
-    network.graph.outputs.clear()
-    network.graph.outputs.extend(values)
-    passes.tidy(network)
 
 
 def _head(graph: ir.Graph, level: branches.Level, reading: Reading) -> ir.Value:
@@ -158,7 +148,6 @@ def _head(graph: ir.Graph, level: branches.Level, reading: Reading) -> ir.Value:
         is_class = np.arange(len(level[0].logits)).reshape(-1, 1, 1) % (FIRST_CLASS + 1) == FIRST_CLASS
         head = edit.add(graph, "Mul", [head, (~is_class).astype(np.float32)])
         head = edit.add(graph, "Add", [head, is_class.astype(np.float32) * _CERTAIN_LOGIT])
-    head.dtype = ir.DataType.FLOAT
     return head
 
 

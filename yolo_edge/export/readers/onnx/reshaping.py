@@ -1,4 +1,6 @@
-"""Giving a network of fixed shapes another size or a free batch."""
+"""Giving a network other ends: fewer outputs, another size or a free batch."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -6,6 +8,7 @@ import onnx_ir as ir
 
 from yolo_edge.export import passes
 from yolo_edge.export.passes import editing as edit
+from yolo_edge.export.readers.onnx.branches import constant_operands, is_uniform
 
 # These treat a map of any size alike. Attention and channel shuffles do not: their Reshapes hold the size.
 _ANY_SIZE = {
@@ -25,8 +28,7 @@ def size_holder(graph: ir.Graph) -> ir.Node | None:
 def _takes_any_size(node: ir.Node) -> bool:
     match node.op_type:
         case "Add" | "Sub" | "Mul" | "Div":
-            constants = [values for index in (0, 1) if (values := edit.array(node, index)) is not None]
-            return all(set(values.shape[-2:]) <= {1} for values in constants)
+            return all(map(is_uniform, constant_operands(node)))
         case "Split":
             return bool(edit.attributes(node).get("axis") == 1)
         case "Slice":
@@ -56,6 +58,15 @@ def with_input_shape(model: ir.Model, shape: tuple[int | str, ...]) -> ir.Model:
     proto = onnx.shape_inference.infer_shapes(ir.to_proto(model), strict_mode=True)
     onnx.checker.check_model(proto)
     return ir.from_proto(proto)
+
+
+def end_at(model: ir.Model, maps: Sequence[ir.Value]) -> None:
+    """Make these the only outputs, and drop what they do not need."""
+    for value in maps:
+        value.dtype, value.shape = ir.DataType.FLOAT, value.shape or ir.Shape([None] * 4)
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(maps)
+    passes.tidy(model)
 
 
 def forget_shapes(graph: ir.Graph) -> None:

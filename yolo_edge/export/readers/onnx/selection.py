@@ -9,6 +9,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from yolo_edge.base.errors import YoloEdgeError
 
 _CHOOSING = {"NonMaxSuppression", "TopK", "NonZero", "Compress", "If", "Loop", "Scan"}
+_FILLS = {"Constant", "ConstantOfShape"}
 
 
 class Selection(NamedTuple):
@@ -23,7 +24,7 @@ def cut_selection(model: ir.Model) -> Selection:
     cut: dict[ir.Node, ir.Node] = {}  # each with the node that began its cut
     for node in graph:
         makers = [maker for maker in node.predecessors() if maker in cut]
-        if makers or node.op_type in _CHOOSING or not _is_standard(node):
+        if makers or _chooses(node) or not _is_standard(node):
             cut[node] = cut[makers[0]] if makers else node
             if node.op_type == "Conv":
                 raise YoloEdgeError(f"its network uses the operator {cut[node].op_type!r}, which an export cannot hold")
@@ -44,6 +45,12 @@ def cut_selection(model: ir.Model) -> Selection:
         del model.opset_imports[domain]
     has_nms = any(op_type == "NonMaxSuppression" or "NMS" in op_type for op_type in op_types)
     return Selection(has_nms, "TopK" in op_types)
+
+
+def _chooses(node: ir.Node) -> bool:
+    if node.op_type == "NonZero" and all(maker.op_type in _FILLS for maker in node.predecessors()):
+        return False  # before opset 11 had Range, a grid was counted out as the positions of a row of ones
+    return node.op_type in _CHOOSING
 
 
 def _is_standard(node: ir.Node) -> bool:

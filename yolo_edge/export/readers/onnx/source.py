@@ -1,4 +1,4 @@
-"""A file up to its decoded boxes, and the input that it takes."""
+"""A file cut at its decoded boxes and at its raw branches, and the input that it takes."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.export.passes import editing as edit
-from yolo_edge.export.readers.onnx.branches import require_detection
+from yolo_edge.export.readers.onnx.branches import branch_ends, require_detection
 from yolo_edge.export.readers.onnx.loading import explained, load
+from yolo_edge.export.readers.onnx.lowering import lift_constants
 from yolo_edge.export.readers.onnx.metadata import Metadata
-from yolo_edge.export.readers.onnx.reshaping import forget_shapes
+from yolo_edge.export.readers.onnx.reshaping import end_at, forget_shapes
 from yolo_edge.export.readers.onnx.selection import Selection, cut_selection
 from yolo_edge.model.spec import MAX_BATCH, MAX_SIDE
 
@@ -18,7 +19,8 @@ _USUAL_SIZE = 640, 640
 
 
 class Source(NamedTuple):
-    content: bytes  # a model whose outputs are the decoded boxes and scores, in whatever form
+    to_boxes: bytes  # a model whose outputs are the decoded boxes and scores, in whatever form
+    to_branches: bytes  # one that ends before the decode
     metadata: Metadata
     selection: Selection
     batch: int
@@ -35,13 +37,16 @@ def read_source(path: Path) -> Source:
         model = ir.from_proto(proto)
         selection = cut_selection(model)
         forget_shapes(model.graph)  # a file's own can be stale
-        content = ir.to_proto(model).SerializeToString()
+        to_boxes = ir.to_proto(model).SerializeToString()
+        lift_constants(model)
+        end_at(model, branch_ends(model.graph))
+        to_branches = ir.to_proto(model).SerializeToString()
     batch, channels, height, width = _input_shape(model.graph)
     usual_width, usual_height = metadata.size or _USUAL_SIZE
     size = width or usual_width, height or usual_height
     if not all(0 < side <= MAX_SIDE for side in size) or (batch or 1) > MAX_BATCH:
         raise YoloEdgeError(f"its input is past the limits of {MAX_SIDE} pixels a side and {MAX_BATCH} images")
-    return Source(content, metadata, selection, batch or 1, channels or 3, size, not (width or height))
+    return Source(to_boxes, to_branches, metadata, selection, batch or 1, channels or 3, size, not (width or height))
 
 
 def _input_shape(graph: ir.Graph) -> list[int | None]:
