@@ -197,7 +197,8 @@ def test_without_tensorrt_it_names_the_command_for_the_board(tmp_path, monkeypat
     "arguments, message",
     [
         ([WEIGHTS], "shapes.onnx, which is not an export of yolo-edge"),
-        (["shapes.onnx", "--size", "320"], "--size applies to the trained model"),
+        (["shapes.trt", "--size", "320"], "--size applies to the trained model"),
+        (["shapes.onnx", "--size", "320"], "shapes.onnx: it is damaged, or is not an ONNX file"),
         ([WEIGHTS, "-o", "model.trt"], "ends in .onnx"),
         ([WEIGHTS, "-o", "shapes.onnx/model.onnx"], "shapes.onnx: File exists"),
         ([WEIGHTS, "--conf", "0.5"], "only with --for"),

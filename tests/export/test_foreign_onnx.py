@@ -326,6 +326,12 @@ def test_an_export_without_its_description_is_not_foreign(exported, tmp_path):
         export_file(alone, tmp_path / "again.onnx")
 
 
+def test_an_export_is_not_converted_again(exported, tmp_path):
+    assert "--size applies to the trained model" in failure_of(str(exported("shapes")), "--size", "320")
+    with pytest.raises(YoloEdgeError, match="is an export already"):
+        export_file(exported("shapes"), tmp_path / "again.onnx")
+
+
 def test_the_detector_and_a_board_say_what_to_do(theirs, monkeypatch):
     with pytest.raises(YoloEdgeError, match=r"convert it first, on a workstation: yolo-export .*theirs\.onnx"):
         Detector(write(WithAnchors(), theirs))
