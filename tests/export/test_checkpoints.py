@@ -5,8 +5,6 @@ import collections
 import copy
 import os
 import pathlib
-import sys
-import types
 import zipfile
 
 import numpy as np
@@ -16,6 +14,7 @@ import torch
 from torch import nn
 
 from tests.export.models import HEAD, cfg, conv, heads_of, model_of, random_images, randomize
+from tests.export.pickles import assert_exports_as, block, call, foreign, run_unit, unit, yolo
 from tests.support import data
 from yolo_edge import YoloEdgeError
 from yolo_edge.export import export_file
@@ -26,51 +25,6 @@ from yolo_edge.export.readers.darknet.layers import Dialect
 from yolo_edge.export.readers.pytorch.yolov4_layout import yolov4_cfg
 
 pytestmark = pytest.mark.filterwarnings("ignore:Couldn.t retrieve source code")
-
-
-def foreign(path, **members):
-    """A module with no behaviour that pickles under another project's class name."""
-    home, _, name = path.rpartition(".")
-    for package in (home.partition(".")[0], home):
-        sys.modules.setdefault(package, types.ModuleType(package))
-    block = vars(sys.modules[home]).setdefault(name, type(name, (nn.Module,), {"__module__": home}))()
-    for key, value in members.items():
-        setattr(block, key, value)
-    return block
-
-
-def block(name, **members):
-    return foreign(f"models.common.{name}", **members)
-
-
-def unit(inputs=8, outputs=8, size=1, stride=1, groups=1):
-    layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
-    return block("Conv", conv=layer, bn=nn.BatchNorm2d(outputs, eps=1e-3), act=nn.SiLU())
-
-
-def run_unit(unit, x):
-    return unit.act(unit.bn(unit.conv(x)))
-
-
-def yolo(*middle, head="Detect", **head_members):
-    layers = [unit(3, 8, 3, 8), *middle]
-    detect = foreign(
-        f"models.yolo.{head}", m=nn.ModuleList([nn.Conv2d(8, 7, 1)]), nc=2, stride=torch.tensor([8.0]), **head_members
-    )
-    detect.register_buffer("anchors", torch.tensor([[[1.0, 2.0]]]))
-    for layer in layers:
-        layer.f = getattr(layer, "f", -1)
-    detect.f = [len(middle)]
-    return randomize(foreign("models.yolo.Model", model=nn.Sequential(*layers, detect), names={1: "dog", 0: "cat"}))
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(checkpoint, **options):
-        torch.save(checkpoint, tmp_path / "model.pt", **options)
-        return tmp_path / "model.pt"
-
-    return write
 
 
 def ghost(inputs=8):
@@ -150,13 +104,11 @@ BLOCKS = {
 
 
 @pytest.mark.parametrize("name", BLOCKS)
-def test_blocks(save, tmp_path, name):
+def test_blocks(save, name):
     make, run = BLOCKS[name]
     model = yolo(make())
-    export = export_file(save({"model": model}), tmp_path / "model.onnx", size=(64, 32), batch=2)
-    images, (stem, middle, detect) = random_images(model_of(export), 2), model.model
-    expected = detect.m[0](run(middle, run_unit(stem, torch.from_numpy(images))))
-    np.testing.assert_allclose(heads_of(export, images)[0], expected.detach(), atol=1e-5)
+    stem, middle, detect = model.model
+    assert_exports_as(save({"model": model}), stem, lambda x: detect.m[0](run(middle, x)))
 
 
 @pytest.mark.parametrize("new_container", [True, False])
@@ -183,13 +135,14 @@ def test_the_export_equals_yolov5s_own(exported):
 
 
 @pytest.mark.parametrize("new_container", [True, False])
+@pytest.mark.parametrize("protocol", [2, 4])
 @pytest.mark.parametrize("function", [os.system, eval, os.mkdir, pathlib.Path.touch])
-def test_nothing_in_a_file_is_run(save, tmp_path, function, new_container):
+def test_nothing_in_a_file_is_run(save, tmp_path, function, new_container, protocol):
     marker = tmp_path / "marker"
     argument = {os.system: f"touch {marker}", eval: f"open({str(marker)!r}, 'w')"}.get(function, marker)
     payload = type("Payload", (), {"__reduce__": lambda _: (function, (argument,))})()
-    with pytest.raises(YoloEdgeError, match=r"asks to run|no YOLO model|damaged"):
-        read_model(save({"model": [payload]}, _use_new_zipfile_serialization=new_container))
+    with pytest.raises(YoloEdgeError, match=r"asks to run|no YOLO model|more than plain data"):
+        read_model(save({"model": [payload]}, pickle_protocol=protocol, _use_new_zipfile_serialization=new_container))
     assert not marker.exists()
 
 
@@ -198,14 +151,16 @@ def test_nothing_in_a_file_is_run(save, tmp_path, function, new_container):
     [
         (lambda: yolo(head="Segment"), "a segmentation model"),
         (lambda: yolo(head="Classify"), "a classification model"),
-        (lambda: yolo(reg_max=16), "anchor-free"),
-        (lambda: yolo(head="IDetect"), "ends in models.yolo.IDetect"),
-        (lambda: yolo(block("C3TR", m=block("TransformerBlock"))), "layer 1 holds models.common.C3TR"),
+        (lambda: yolo(head="IKeypoint"), "a pose model"),
+        (lambda: yolo(head="IBin"), "ends in models.yolo.IBin.*yolo-export THEIRS.onnx"),
+        (lambda: yolo(extra=unit()), "ends in models.yolo.Detect"),
+        (lambda: yolo(block("Concat", d=1, w=nn.Parameter(torch.ones(2)))), r"added weight \(w\) in layer 1"),
+        (lambda: yolo(block("C3TR", m=block("TransformerBlock"))), "models.common.C3TR in layer 1.*THEIRS.onnx"),
         (
             lambda: yolo(block("Bottleneck", cv1=unit(), cv2=unit(), add=True, extra=unit())),
             "model.1.extra.* was modified",
         ),
-        (lambda: nn.Linear(2, 2), "not a YOLOv5 or ScaledYOLOv4 model"),
+        (lambda: nn.Linear(2, 2), "not a YOLO model of a known layout"),
         (lambda: yolo().state_dict(), "export_module"),
         (lambda: None, "no YOLO model"),
     ],
@@ -306,10 +261,6 @@ def test_an_archive_past_the_limits(tmp_path, members, message):
             archive.writestr(f"model/{name}", content)
     with pytest.raises(YoloEdgeError, match=message):
         read_model(tmp_path / "model.pt")
-
-
-def call(function, *arguments):
-    return type("Call", (), {"__reduce__": lambda _: (function, arguments)})()
 
 
 def nested(width, depth):

@@ -3,38 +3,65 @@
 import json
 import runpy
 
+import cv2
 import onnx
 import pytest
 
-from tests.support import DATA, assert_matches_reference, data
-from yolo_edge import Detector
+from tests.support import DATA, assert_same_objects, data, rows_of
+from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.export import export_file
 from yolo_edge.runtime.builder import build_engine
 
 NAMES = sorted(path.stem for path in DATA.glob("reference/*.json")) or ["yolov5n"]
+# Those named upstream are other exporters' ONNX files.
+LATER = sorted(f"later/{path.stem}" for path in DATA.glob("reference/later/*.json") if "upstream" not in path.stem)
+TASKS = sorted(path.stem for path in DATA.glob("reference/tasks/*.json"))
 # Of those that TensorRT 8.2 lists as supported.
 OPERATORS = {
     *("Add", "BatchNormalization", "Concat", "Conv", "Exp", "GlobalAveragePool", "HardSigmoid", "LeakyRelu", "MaxPool"),
     *("Mul", "Relu", "Reshape", "Resize", "Sigmoid", "Slice", "Softplus", "SpaceToDepth", "Split", "Tanh", "Transpose"),
+    *("AveragePool", "MatMul", "ReduceSum", "Softmax", "Sub"),
 }
 
 
-@pytest.fixture(scope="module", params=NAMES)
-def export(request, tmp_path_factory):
-    path, folder = data(f"reference/{request.param}.json"), tmp_path_factory.mktemp("reference")
-    case = json.loads(path.read_text())
+def read_case(name):
+    path = data(f"reference/{name}.json")
+    return path, json.loads(path.read_text())
+
+
+def size_of(case):
+    return tuple(map(int, case["size"].split("x")))
+
+
+def assert_gives(export, folder, runs):
+    """Within one network pixel, each run at its own threshold."""
+    for run in runs:
+        image = cv2.imread(str(folder / run["image"]))
+        with Detector(export, conf=run["conf"]) as detector:
+            pixel = max(image.shape[1] / detector.model.width, image.shape[0] / detector.model.height)
+            assert_same_objects(rows_of(detector(image)), run["detections"], pixel, 0.005, run["conf"])
+
+
+@pytest.fixture(scope="module", params=[*NAMES, *LATER])
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def export(name, tmp_path_factory):
+    (path, case), folder = read_case(name), tmp_path_factory.mktemp("reference")
     source = path.parent / case["model"] if "model" in case else folder / "seeded.weights"
     if "recipe" in case:
         runpy.run_path(str(data("tools/make_weights.py")))["write"](path.parent / case["recipe"], source)
     cfg = path.parent / case["cfg"] if "cfg" in case else None
-    size = tuple(map(int, case["size"].split("x")))
-    yield export_file(source, folder / f"{request.param}.onnx", cfg=cfg, size=size, decode=case.get("decode"))
+    yield export_file(source, folder / f"{path.stem}.onnx", cfg=cfg, size=size_of(case), decode=case.get("decode"))
     for large in folder.iterdir():
         large.unlink()
 
 
-def test_detections_are_the_frameworks(export):
-    assert_matches_reference(lambda conf: Detector(export, conf=conf), export.stem)
+def test_detections_are_the_frameworks(export, name):
+    path, case = read_case(name)
+    assert_gives(export, path.parent, case["runs"])
 
 
 def test_the_graph_is_one_that_jetpack_4_reads(export):
@@ -46,3 +73,28 @@ def test_the_graph_is_one_that_jetpack_4_reads(export):
 
 def test_tensorrt_rtx_builds_it(export, rtx):
     assert build_engine(export, precision="fp16").stat().st_size > export.stat().st_size / 3
+
+
+@pytest.mark.parametrize("case_name", ["yolo26n", "yolov10n-narrow"])
+def test_the_nms_free_branches_in_a_batch(case_name, tmp_path):
+    path, case = read_case(f"later/{case_name}")
+    export = export_file(path.parent / case["model"], tmp_path / "model.onnx", size=size_of(case), nms="none", batch=2)
+    assert {node.op_type for node in onnx.load(export).graph.node} <= OPERATORS
+    assert_gives(export, path.parent, [run | run["one2one"] for run in case["runs"]])
+
+
+def test_yolov5_lite(tmp_path):
+    """The box is the best that the project's own code gives for this picture."""
+    export = export_file(data("models/pytorch/custom-v5lite.pt"), tmp_path / "model.onnx", size=(384, 256), batch=2)
+    assert {node.op_type for node in onnx.load(export).graph.node} <= OPERATORS
+    with Detector(export, conf=0.1) as detector:
+        found = detector(cv2.imread(str(data("media/dog-384x256.png"))))
+    assert_same_objects(rows_of(found)[:1], [138.14, 196.96, 155.28, 211.49, 0.12107, 0], score=1e-4)
+
+
+@pytest.mark.parametrize("case_name", TASKS)
+def test_other_tasks_are_refused_by_name(case_name, tmp_path):
+    path, case = read_case(f"tasks/{case_name}")
+    task = {"segment": "segmentation", "pose": "pose", "obb": "rotated-box"}[case["task"]]
+    with pytest.raises(YoloEdgeError, match=f"is a {task} .*only box detectors"):
+        export_file(path.parent / case["model"], tmp_path / "model.onnx")

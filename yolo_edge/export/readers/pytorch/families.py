@@ -14,7 +14,7 @@ SCALED_YOLOV4, YOLOV7 = "ScaledYOLOv4", "YOLOv7"
 _WITH_ANCHORS = {
     SCALED_YOLOV4: (yolov5.BottleneckCsp2, yolov5.SppCsp),
     YOLOV7: (yolov7.SppCspC, yolov7.SamePool, yolov7.DownC),
-    "YOLOv5-Lite": (lite.ShuffleBlock, lite.SqueezeExcite),
+    "YOLOv5-Lite": (lite.ShuffleBlock, lite.LcBlock),
 }
 _WITHOUT_ANCHORS = {
     "YOLO12": (attention.A2C2f,),

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.export.network import AnchorFreeSpec, AnyHeadSpec, HeadSpec
+from yolo_edge.export.readers.pytorch.blocks.base import Block
 from yolo_edge.export.readers.pytorch.refusals import unsupported
 from yolo_edge.export.readers.pytorch.stand_ins import members
 from yolo_edge.model.heads.anchor_free import SIDES
@@ -41,10 +42,10 @@ class Levels:
     nms_free: bool = False
 
 
-class BoxesAndClasses(nn.Module):
+class BoxesAndClasses(Block):
     def __init__(self, boxes: nn.Module, classes: nn.Module) -> None:
         super().__init__()
-        self.boxes, self.classes = boxes, classes
+        self._modules.update(boxes=boxes, classes=classes)  # even if unknown, to be refused with the other children
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([self.boxes(x), self.classes(x)], 1)

@@ -1,7 +1,7 @@
 """Checkpoints that hold a whole model: a list of layers that ends in a head, as YOLOv5 and its successors save it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from yolo_edge.base.text_files import printable
 from yolo_edge.export.network import AnchorFreeSpec, HeadSpec, Network
 from yolo_edge.export.readers.pytorch import heads, resaved
+from yolo_edge.export.readers.pytorch.blocks.base import Block
 from yolo_edge.export.readers.pytorch.blocks.branches import Branched
 from yolo_edge.export.readers.pytorch.families import SCALED_YOLOV4, YOLOV7, family_of
 from yolo_edge.export.readers.pytorch.limits import check_modules
@@ -83,8 +84,8 @@ def read_pickled(path: Path, saved: Inert, checkpoint: dict[str, Any], nms_free:
 def _assemble(path: Path, layers: list[nn.Module], levels: heads.Levels) -> Yolo:
     layers = _without_unused(layers, levels.sources)
     for index, layer in [*enumerate(layers), *((len(layers), predictor) for predictor in levels.predictors)]:
-        for unknown in _unknown_blocks(layer):
-            raise unsupported(path, f"has {unknown} in layer {index}, a block that is not supported")
+        for unknown in _unknown_parts(layer):
+            raise unsupported(path, f"has {unknown} in layer {index}, which is not supported")
     module = Yolo(layers, levels.sources, levels.predictors).float()
     for block in list(module.modules()):
         if isinstance(block, Branched):
@@ -106,12 +107,16 @@ def _without_unused(layers: list[nn.Module], head_sources: list[int]) -> list[nn
     return kept
 
 
-def _unknown_blocks(module: Any) -> Iterator[str]:
+def _unknown_parts(module: Any) -> Iterator[str]:
     if isinstance(module, Inert):
         yield module.pickled_name
     elif module is not None:
+        if isinstance(module, Block):
+            # The export's check that every layer runs cannot see a weight that a running block passes over.
+            added = (name for name, _ in module.named_parameters(recurse=False) if name not in module.own_weights)
+            yield from (f"an added weight ({printable(name)})" for name in added)
         for child in module._modules.values():
-            yield from _unknown_blocks(child)
+            yield from _unknown_parts(child)
 
 
 def _names(names: Any) -> list[str] | None:
@@ -144,7 +149,7 @@ def _training_side(*records: Any) -> int | None:
     for record in records:
         options = vars(record) if isinstance(record, Inert) else record
         size = options.get("imgsz") if isinstance(options, dict) else None
-        sides = size if isinstance(size, list | tuple) else [size]
+        sides: Sequence[Any] = size if isinstance(size, list | tuple) else [size]
         if sides and all(isinstance(side, int) for side in sides):
             return max(sides)  # training is square, at the longer of two sides
     return None

@@ -9,12 +9,12 @@ from torch import nn
 from yolo_edge.export.readers.pytorch.refusals import unsupported
 from yolo_edge.export.readers.pytorch.stand_ins import Inert, members
 
-# The member that holds the model, in the wrappers that leave its arithmetic alone.
+# Those that leave the model's arithmetic alone, and the members that they keep it in.
 _WRAPPERS = {
-    **dict.fromkeys(["AutoShape", "autoShape", "DetectMultiBackend", "AutoBackend", "YOLO"], "model"),
-    **dict.fromkeys(["DataParallel", "DistributedDataParallel"], "module"),
-    "ModelEMA": "ema",
+    *("AutoShape", "autoShape", "DetectMultiBackend", "AutoBackend", "PyTorchBackend", "YOLO"),
+    *("DataParallel", "DistributedDataParallel", "ModelEMA"),
 }
+_WRAPPED = "model", "backend", "module", "ema"
 _MAX_WRAPPERS = 8
 # What the projects put in place of a block's forward, to compute the same from the children that fusing leaves.
 _STOCK_METHODS = {"forward", "forward_fuse", "fuseforward", "fusevggforward", "forward_split"}
@@ -24,11 +24,11 @@ _PRUNING, _PROFILING = "torch.nn.utils.prune.", ("thop.", "ptflops.")
 def unwrapped(model: Inert) -> list[Inert]:
     """The model, and then the wrappers around it."""
     found = [model]
-    for _ in range(_MAX_WRAPPERS):
-        inner = members(found[0]).get(_WRAPPERS.get(type(found[0]).__name__, ""))
-        if not isinstance(inner, Inert):
+    while type(found[0]).__name__ in _WRAPPERS and len(found) <= _MAX_WRAPPERS:
+        inner = [member for name in _WRAPPED if isinstance(member := members(found[0]).get(name), Inert)]
+        if not inner:
             break
-        found.insert(0, inner)
+        found.insert(0, inner[0])
     return found
 
 

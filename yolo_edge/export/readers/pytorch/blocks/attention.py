@@ -85,6 +85,8 @@ class C2Psa(Block):
 
 
 class A2C2f(Block):
+    own_weights = ("gamma",)
+
     def forward(self, x: Tensor) -> Tensor:
         branch = self.cv2(torch.cat(chain(self.cv1(x), self.m), 1))
         return branch if self.optional("gamma") is None else x + self.gamma.view(1, -1, 1, 1) * branch

@@ -9,6 +9,8 @@ from yolo_edge.export.operators import TensorFunction
 
 
 class Block(nn.Module):
+    own_weights: tuple[str, ...] = ()  # that it may have besides its children's
+
     def __getattr__(self, name: str) -> Any:  # the children come from the file, so they have no declared types
         return super().__getattr__(name)
 

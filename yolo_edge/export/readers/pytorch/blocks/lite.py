@@ -33,6 +33,10 @@ class Add(Block):
         return inputs[0] + (inputs[1] if self.a == 1 else inputs[1] * self.a)
 
 
+class LcBlock(InOrder):
+    steps = "dw_conv", "se?", "pw_conv"
+
+
 class SqueezeExcite(InOrder):
     steps = "avg_pool", "conv1", "relu", "conv2", "SiLU?", "hardsigmoid?"  # releases differ in the gate
 
@@ -48,6 +52,6 @@ BLOCKS: dict[str, type[nn.Module]] = {
     "LC_SEModule": SqueezeExcite,
     "conv_bn_relu_maxpool": in_order("conv", "maxpool"),
     "CBH": in_order("conv", "bn?", "hardswish"),
-    "LC_Block": in_order("dw_conv", "se?", "pw_conv"),
+    "LC_Block": LcBlock,
     "Dense": in_order("dense_conv", "hardswish", "dropout"),
 }

@@ -1,7 +1,5 @@
 """The blocks of YOLOv5 and ScaledYOLOv4, many of which the later families keep."""
 
-import itertools
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -62,8 +60,8 @@ def pyramid(x: Tensor, pools: nn.ModuleList) -> Tensor:
 
 class Sppf(Block):
     def forward(self, x: Tensor) -> Tensor:
-        pools = itertools.repeat(self.m, min(getattr(self, "n", 3), self.cv2.conv.in_channels))  # each adds channels
-        branch = self.cv2(torch.cat(chain(self.cv1(x), pools), 1))
+        count = min(getattr(self, "n", 3), operators.channels_of(self.cv2.conv.weight))  # more could not fit
+        branch = self.cv2(torch.cat(chain(self.cv1(x), [self.m] * count), 1))
         return x + branch if self.optional("add") else branch
 
 
@@ -117,6 +115,8 @@ class HardBlock2(Block):
 
 
 class Sum(Block):
+    own_weights = ("w",)
+
     def forward(self, inputs: list[Tensor]) -> Tensor:
         total = inputs[0]
         for index, x in enumerate(inputs[1:]):
@@ -152,6 +152,8 @@ class FunnelRelu(Block):
 
 
 class Acon(Block):
+    own_weights = "p1", "p2", "beta"
+
     def forward(self, x: Tensor) -> Tensor:
         beta = self.fc2(self.fc1(x.mean((2, 3), keepdim=True))).sigmoid() if hasattr(self, "fc1") else self.beta
         gap = (self.p1 - self.p2) * x
