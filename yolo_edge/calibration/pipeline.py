@@ -49,7 +49,7 @@ def export_int8(
 ) -> Path:
     """Export a model with INT8 scales, if it keeps its accuracy on images that were held out of calibration.
 
-    The arguments from `cfg` on are those of `export_file`. For an existing export, only `nms` and `beta` apply.
+    The arguments from `cfg` on are those of `export_file`. For an export of yolo-edge, only `nms` and `beta` apply.
 
     Args:
         model: What `export_file` takes, or an FP32 export.

@@ -28,7 +28,11 @@ def _json_destination(text: str) -> str:
 
 
 def add_nms_rule(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--nms", choices=NMS_KINDS, help="the suppression rule; none is for YOLOv10 and YOLO26 (default: the model's own)")
+    parser.add_argument(
+        "--nms",
+        choices=NMS_KINDS,
+        help="the suppression rule; none is for YOLOv10 and YOLO26 (default: the model's own)",
+    )
     parser.add_argument("--beta", type=float, metavar="B", help="DIoU-NMS's exponent; selects DIoU")
 
 

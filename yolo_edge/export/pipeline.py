@@ -49,7 +49,8 @@ def export_file(
     """Export a trained model to ONNX, check the result against it, and write it with its description.
 
     Args:
-        model: Darknet weights, a PyTorch checkpoint, or the name of a release to download: "yolov4-tiny" or "yolov5n".
+        model: Darknet weights, a PyTorch checkpoint, another exporter's ONNX file, or the name of a release to
+            download: "yolov4-tiny" or "yolov5n".
         out: The `.onnx` file to write.
         cfg: The Darknet cfg, if it is not beside the weights.
         names: A file with a class name on each line, if the names are not in or beside the model.
@@ -58,7 +59,7 @@ def export_file(
         batch: The largest number of frames that run at once.
         classes: The only classes to keep, by name or number.
         drop_levels: How many heads of the largest strides to remove.
-        nms: "iou" or "diou", in place of the model's own rule.
+        nms: "iou" or "diou", in place of the model's own rule, or "none" for the NMS-free heads of YOLOv10 and YOLO26.
         beta: The exponent of DIoU-NMS. Given alone, it selects DIoU.
         decode: "squared" or "exponential", where the file does not say how box sizes are decoded.
 

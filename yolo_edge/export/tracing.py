@@ -11,6 +11,7 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass
 from torch import Tensor, nn
 
 from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.model.onnx_file import PRODUCER
 from yolo_edge.model.spec import INPUT_NAME, Model
 
 OPSET, IR_VERSION = 13, 7  # the newest that TensorRT 8.2 reads
@@ -49,7 +50,7 @@ def trace(module: nn.Module, model: Model, example: Tensor) -> ir.Model:
     proto, _ = onnxsim.simplify(proto, skip_fuse_bn=True)
 
     traced = ir.from_proto(proto)
-    traced.ir_version, traced.producer_name, traced.producer_version = IR_VERSION, "yolo-edge", None
+    traced.ir_version, traced.producer_name, traced.producer_version = IR_VERSION, PRODUCER, None
     for weight in list(traced.graph.inputs)[1:]:
         traced.graph.inputs.remove(weight)
         weight.const_value = ir.tensor(weights[str(weight.name)], name=weight.name)
