@@ -120,12 +120,16 @@ def assert_same_objects(rows, expected, pixels=0.05, score=1e-3, conf=0.0):
     assert abs(len(rows) - len(expected)) <= (np.r_[rows[:, 4], expected[:, 4]] <= conf + score).sum()
 
 
-def assert_matches_reference(open_detector, name, pixels=1.0, score=0.005):
-    """Against the detections of the model's original framework. `pixels` are the network's."""
+def assert_matches_reference(open_detector, name, pixels=1.0, score=0.005, answers=None):
+    """Against the detections of the model's original framework. `pixels` are the network's.
+
+    `answers` is the key of a run's second set of detections.
+    """
     path = data(f"reference/{REAL_MODELS.get(name, name)}.json")
     case = json.loads(path.read_text())
     with open_detector(case["runs"][0]["conf"]) as detector:
         for run in case["runs"]:
+            run.update(run[answers] if answers else {})
             detector.conf = conf = run["conf"]
             image = cv2.imread(str(path.parent / run["image"]))
             scale = max(image.shape[1] / detector.model.width, image.shape[0] / detector.model.height)

@@ -1,5 +1,6 @@
 """Every reference model against its original framework, and through TensorRT-RTX's builder."""
 
+import functools
 import json
 import runpy
 
@@ -7,14 +8,13 @@ import cv2
 import onnx
 import pytest
 
-from tests.support import DATA, assert_same_objects, data, rows_of
+from tests.support import DATA, assert_matches_reference, assert_same_objects, data, rows_of
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.export import export_file
 from yolo_edge.runtime.builder import build_engine
 
 NAMES = sorted(path.stem for path in DATA.glob("reference/*.json")) or ["yolov5n"]
-# Those named upstream are other exporters' ONNX files.
-LATER = sorted(f"later/{path.stem}" for path in DATA.glob("reference/later/*.json") if "upstream" not in path.stem)
+LATER = sorted(f"later/{path.stem}" for path in DATA.glob("reference/later/*.json"))
 TASKS = sorted(path.stem for path in DATA.glob("reference/tasks/*.json"))
 # Of those that TensorRT 8.2 lists as supported.
 OPERATORS = {
@@ -31,15 +31,6 @@ def read_case(name):
 
 def size_of(case):
     return tuple(map(int, case["size"].split("x")))
-
-
-def assert_gives(export, folder, runs):
-    """Within one network pixel, each run at its own threshold."""
-    for run in runs:
-        image = cv2.imread(str(folder / run["image"]))
-        with Detector(export, conf=run["conf"]) as detector:
-            pixel = max(image.shape[1] / detector.model.width, image.shape[0] / detector.model.height)
-            assert_same_objects(rows_of(detector(image)), run["detections"], pixel, 0.005, run["conf"])
 
 
 @pytest.fixture(scope="module", params=[*NAMES, *LATER])
@@ -59,9 +50,11 @@ def export(name, tmp_path_factory):
         large.unlink()
 
 
-def test_detections_are_the_frameworks(export, name):
-    path, case = read_case(name)
-    assert_gives(export, path.parent, case["runs"])
+def test_detections_are_the_frameworks(cuda, use_tensorrt, export, name, tmp_path):
+    assert_matches_reference(functools.partial(Detector, export), name)
+    if name in LATER:  # the full-size Darknet models would take minutes on the double
+        use_tensorrt("8.2.1")
+        assert_matches_reference(functools.partial(Detector, build_engine(export, tmp_path / "model.trt")), name)
 
 
 def test_the_graph_is_one_that_jetpack_4_reads(export):
@@ -76,15 +69,17 @@ def test_tensorrt_rtx_builds_it(export, rtx):
 
 
 @pytest.mark.parametrize("case_name", ["yolo26n", "yolov10n-narrow"])
-def test_the_nms_free_branches_in_a_batch(case_name, tmp_path):
+def test_the_nms_free_branches_in_a_batch(cuda, use_tensorrt, case_name, tmp_path):
     path, case = read_case(f"later/{case_name}")
     export = export_file(path.parent / case["model"], tmp_path / "model.onnx", size=size_of(case), nms="none", batch=2)
     assert {node.op_type for node in onnx.load(export).graph.node} <= OPERATORS
-    assert_gives(export, path.parent, [run | run["one2one"] for run in case["runs"]])
+    use_tensorrt("10.3.0")
+    for model in (export, build_engine(export)):
+        assert_matches_reference(functools.partial(Detector, model), f"later/{case_name}", answers="one2one")
 
 
 def test_yolov5_lite(tmp_path):
-    """The box is the best that the project's own code gives for this picture."""
+    """The box is the best that the project's own code gives for this image."""
     export = export_file(data("models/pytorch/custom-v5lite.pt"), tmp_path / "model.onnx", size=(384, 256), batch=2)
     assert {node.op_type for node in onnx.load(export).graph.node} <= OPERATORS
     with Detector(export, conf=0.1) as detector:

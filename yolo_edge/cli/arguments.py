@@ -31,7 +31,7 @@ def add_nms_rule(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--nms",
         choices=NMS_KINDS,
-        help="the suppression rule; none is for YOLOv10 and YOLO26 (default: the model's own)",
+        help="the NMS rule (default: the model's own)",
     )
     parser.add_argument("--beta", type=float, metavar="B", help="DIoU-NMS's exponent; selects DIoU")
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.export.readers.pytorch.refusals import OTHER_ROUTE
 from yolo_edge.model.description import Check
 from yolo_edge.model.spec import Model
 from yolo_edge.runtime.builder.check import candidate_settings
@@ -59,7 +60,10 @@ def run_module(module: nn.Module, model: Model, images: np.ndarray, every_weight
         for hook in hooks:
             hook.remove()
     if every_weight and idle:
-        raise YoloEdgeError(f"{next(iter(idle.values()))} is not part of the standard block; this model was modified")
+        layer_name = next(iter(idle.values()))
+        raise YoloEdgeError(
+            f"{layer_name} is not part of the standard block, so this model was modified; {OTHER_ROUTE}"
+        )
     require_described(heads, model)
     return heads
 
