@@ -1,4 +1,4 @@
-"""What the comparisons share: the usual code around yolov5n's network, and a fair way to time it."""
+"""What the comparisons share: the usual code around a 640x640 network, and a fair way to time it."""
 
 import time
 from typing import Any, Callable, Sequence
@@ -21,12 +21,20 @@ def usual_input(frame: np.ndarray) -> np.ndarray:
 
 
 def usual_boxes(rows: np.ndarray) -> np.ndarray:
-    """From a row of centre, size, objectness and classes for each cell."""
+    """From YOLOv5's output: a row of centre, size, objectness and classes for each cell."""
     rows = rows[rows[:, 4] > CONF].astype(np.float32)
-    centres, sizes, objectness, classes = rows[:, :2], rows[:, 2:4], rows[:, 4], rows[:, 5:]
+    return _suppressed(rows[:, :2], rows[:, 2:4], rows[:, 4:5] * rows[:, 5:])
+
+
+def usual_anchor_free_boxes(columns: np.ndarray) -> np.ndarray:
+    """From Ultralytics' output: a column of centre, size and classes for each cell."""
+    rows = columns[:, columns[4:].max(axis=0) > CONF].T
+    return _suppressed(rows[:, :2], rows[:, 2:4], rows[:, 4:])
+
+
+def _suppressed(centres: np.ndarray, sizes: np.ndarray, scores: np.ndarray) -> np.ndarray:
     boxes = np.hstack([centres - sizes / 2 - (0, _PADDING), sizes]) * _SCALE
-    kept = cv2.dnn.NMSBoxesBatched(boxes, objectness * classes.max(axis=1), classes.argmax(axis=1), CONF, IOU)
-    return boxes[list(kept)]
+    return boxes[list(cv2.dnn.NMSBoxesBatched(boxes, scores.max(axis=1), scores.argmax(axis=1), CONF, IOU))]
 
 
 def compare(baseline: Detect, ours: Detect, frames: Sequence[np.ndarray], calls: int, rounds: int = 9) -> None:

@@ -65,3 +65,9 @@ def call(function, *arguments):
 def bind(module, method):
     """As pickle saves `module.forward = module.method`."""
     module.forward = call(getattr, module, method)
+
+
+def assert_block_computes(save, make, run):
+    model = yolo(make())
+    stem, middle, detect = model.model
+    assert_exports_as(save({"model": model}), stem, lambda x: detect.m[0](run(middle, x)))

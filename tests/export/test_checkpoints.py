@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from tests.export.models import HEAD, cfg, conv, heads_of, model_of, random_images, randomize
-from tests.export.pickles import assert_exports_as, block, call, foreign, run_unit, unit, yolo
+from tests.export.pickles import assert_block_computes, block, call, foreign, run_unit, unit, yolo
 from tests.support import data
 from yolo_edge import YoloEdgeError
 from yolo_edge.export import export_file
@@ -105,10 +105,7 @@ BLOCKS = {
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_blocks(save, name):
-    make, run = BLOCKS[name]
-    model = yolo(make())
-    stem, middle, detect = model.model
-    assert_exports_as(save({"model": model}), stem, lambda x: detect.m[0](run(middle, x)))
+    assert_block_computes(save, *BLOCKS[name])
 
 
 @pytest.mark.parametrize("new_container", [True, False])

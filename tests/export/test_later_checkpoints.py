@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from tests.export.models import randomize
-from tests.export.pickles import assert_exports_as, bind, block, foreign, run_unit, unit, yolo
+from tests.export.pickles import assert_block_computes, assert_exports_as, bind, block, foreign, run_unit, unit, yolo
 from yolo_edge import YoloEdgeError
 from yolo_edge.export import export_file
 from yolo_edge.export.readers.choice import read_model
@@ -100,10 +100,7 @@ BLOCKS = {
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_blocks(save, name):
-    make, run = BLOCKS[name]
-    model = yolo(make())
-    stem, middle, detect = model.model
-    assert_exports_as(save({"model": model}), stem, lambda x: detect.m[0](run(middle, x)))
+    assert_block_computes(save, *BLOCKS[name])
 
 
 def test_yolov9es_second_backbone(save):
