@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 
 import cv2
 import pytest
@@ -63,7 +64,8 @@ def assert_whole(path, earlier):
     elif path.suffix == ".png":
         assert cv2.imread(str(path)) is not None
     elif path.suffix == ".so":
-        Library(str(shutil.copy(path, path.parent.parent / f"{hash(path.read_bytes())}.so")))
+        with tempfile.TemporaryDirectory() as scratch:  # under a name that was loaded before, it would not be read
+            Library(str(shutil.copy(path, scratch)))
     elif path.suffix != ".json":
         assert path.read_bytes() == earlier
 

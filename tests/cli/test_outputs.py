@@ -108,7 +108,7 @@ def test_measurements_are_appended_even_after_a_torn_line(detect, exported):
 
 @pytest.mark.parametrize("suffix", sorted(IMAGE_SUFFIXES))
 def test_every_kind_of_image_opens_with_its_mark(tmp_path, suffix):
-    if not cv2.haveImageWriter("a" + suffix.replace("jfif", "jpg")) or (suffix == ".jp2" and cv2.__version__ < "4.3"):
+    if (suffix == ".jp2" and cv2.__version__ < "4.3") or not cv2.haveImageWriter("a" + suffix.replace("jfif", "jpg")):
         pytest.skip("this OpenCV cannot write it")
     saving._save_image(scene(1)[0], tmp_path / f"a{suffix}")
     assert read_image(tmp_path / f"a{suffix}").shape == (240, 320, 3)

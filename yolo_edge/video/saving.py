@@ -97,7 +97,7 @@ def _save_image(canvas: np.ndarray, target: Path) -> None:
     except cv2.error:
         encoded = False
     if not encoded:
-        raise YoloEdgeError(f"OpenCV cannot write {target} at this size; save it as .png")
+        raise YoloEdgeError(f"OpenCV cannot write {target} in this format, or at this size; save it as .png")
     with replacing(target) as draft:
         draft.write_bytes(content.tobytes() + _IMAGE_TRAILER)
 
