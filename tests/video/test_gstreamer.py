@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -136,3 +138,24 @@ def test_a_raw_pipeline_and_a_file_through_gstreamer(gst, detector, tmp_path):
         assert [result.number for result in pipeline] == list(range(40))
     with pytest.raises(YoloEdgeError, match="nvarguscamerasrc"):
         Pipeline(detector, ["csi://0"])
+
+
+def test_no_signal_is_asked_to_wait(gst, monkeypatch):
+    """JetPack 4's PyGObject holds the GIL in `emit`, so a reader that waited there would stop the detector."""
+    waits, emit = [], gst.Element.emit
+    monkeypatch.setattr(
+        gst.Element, "emit", lambda sink, name, wait: waits.append(wait) or emit(sink, name, wait), False
+    )
+    address = parse_live("gst:videotestsrc num-buffers=3 is-live=true ! video/x-raw,framerate=5/1")
+    assert len(list(gstreamer.frames(address, 20, threading.Event()))) == 3
+    assert set(waits) == {0}
+
+
+def test_a_library_that_is_loaded_afterwards_can_throw_and_catch(gst):
+    pytest.importorskip("torch")
+    program = (
+        "from yolo_edge.video.captures import gstreamer; gstreamer.load(); import torch\n"
+        "try: torch.zeros(2) + torch.zeros(3)\n"
+        "except RuntimeError: pass"
+    )
+    assert subprocess.call([sys.executable, "-c", program]) == 0

@@ -16,7 +16,7 @@ from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.video.addresses import CAMERA_MODE, KEY_FRAME_WAIT, Address
 from yolo_edge.video.captures.decoded import Decoded, report_losses, turned, usable_rate
 
-_POLL_NANOSECONDS = 100 * 1000 * 1000
+_POLL_SECONDS = 0.1
 _JITTER_BUFFER_MS, _RTSP_OVER_TCP = 100, 4
 _TRY_DECODER, _SKIP_DECODER = 0, 2
 _USB_ENCODINGS = ("video/x-raw", "image/jpeg", "video/x-h264")  # from the cheapest to decode
@@ -37,6 +37,8 @@ HARDWARE_CONVERTER = "nvvidconv"
 @functools.lru_cache(maxsize=None)
 def load() -> Any:
     """The Gst module, or None without PyGObject or GStreamer's base plugins."""
+    # GStreamer brings libunwind. Unless GCC's unwinder is ahead of it, a later library's C++ exception aborts Python.
+    ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)
     try:
         import gi
 
@@ -174,6 +176,7 @@ def _play(
     """`at_end` gets the stream's declared seconds, and whether frames were lost."""
     gst, pipeline = load(), build(address)
     sink, bus = pipeline.get_by_name("frames"), pipeline.get_bus()
+    pull = _puller(sink)
     rotation, damaged = None, False
     try:
         if address.kind == "usb":
@@ -181,7 +184,7 @@ def _play(
         pipeline.set_state(gst.State.PLAYING)
         deadline = time.monotonic() + timeout
         while not stop.is_set():
-            sample = sink.emit("try-pull-sample", _POLL_NANOSECONDS)
+            sample = pull()
             if sample is not None:
                 # A decoder marks the first frame so, and the first after each that it could not decode.
                 damaged = damaged or (rotation is not None and sample.get_buffer().has_flags(gst.BufferFlags.DISCONT))
@@ -198,6 +201,30 @@ def _play(
                 raise YoloEdgeError(f"no frame for {timeout:g} s")
     finally:
         pipeline.set_state(gst.State.NULL)
+
+
+def _puller(sink: Any) -> Callable[[], Any]:
+    """A function that gives the next sample, or None after a short wait.
+
+    The sink is never asked to wait: JetPack 4's PyGObject holds the GIL in `emit`, which would stop every other thread.
+    """
+    changed, flow_ok = threading.Event(), load().FlowReturn.OK
+
+    def on_sample(_: Any) -> Any:
+        changed.set()
+        return flow_ok
+
+    def pull() -> Any:
+        changed.clear()
+        sample = sink.emit("try-pull-sample", 0)
+        if sample is None and changed.wait(_POLL_SECONDS):
+            sample = sink.emit("try-pull-sample", 0)
+        return sample
+
+    sink.set_property("emit-signals", True)
+    sink.connect("new-sample", on_sample)
+    sink.connect("eos", lambda _: changed.set())
+    return pull
 
 
 def _rotation(sink: Any) -> int:
