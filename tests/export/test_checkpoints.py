@@ -248,6 +248,8 @@ def test_one_changed_bit_of_a_weight_is_refused(save):
     "members, message",
     [
         (lambda: {"data.pkl": b"N" * 3_000_000}, "over 2,000,000 operations"),
+        (lambda: {"data.pkl": b"Nr\xff\xff\xff\x7f."}, "over 2,000,000 operations"),
+        (lambda: {"data.pkl": b"".join(b"ca\n%d\n" % n for n in range(10_001)) + b"."}, "over 10,000 classes"),
         (lambda: {"data.pkl": b"N.", "data/0": bytes(100 << 20)}, "unpacks to 100 MB"),
         (lambda: {"data.pkl": b"N.", "DATA.pkl": b"N."}, "two pickles"),
     ],
@@ -258,6 +260,41 @@ def test_an_archive_past_the_limits(tmp_path, members, message):
             archive.writestr(f"model/{name}", content)
     with pytest.raises(YoloEdgeError, match=message):
         read_model(tmp_path / "model.pt")
+
+
+def pickle_alone(path, content):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("model/data.pkl", content)
+    return path
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"ctorch.nn.modules.activation\nReLU\n)\x81}b)R.",  # calls a layer that it has restored
+        b"ctorch.nn.modules.activation\nReLU\nN}Vforward\nNs\x86b.",  # sets an attribute of the layer's class
+    ],
+)
+def test_a_pickle_reaches_no_real_layer(tmp_path, monkeypatch, content):
+    monkeypatch.setattr(nn.ReLU, "__call__", lambda *_: pytest.fail("the layer ran"))
+    with pytest.raises(YoloEdgeError):
+        read_model(pickle_alone(tmp_path / "model.pt", content))
+    assert callable(nn.ReLU.forward)
+
+
+@pytest.mark.parametrize("new_container", [True, False])
+def test_a_changed_pickle_is_read_or_refused_in_words(save, new_container):
+    path, random = save({"model": yolo()}, _use_new_zipfile_serialization=new_container), np.random.default_rng(0)
+    original, refused = path.read_bytes(), 0
+    for _ in range(200):
+        content = np.frombuffer(original, np.uint8).copy()
+        content[random.integers(len(content), size=2)] = random.integers(256, size=2)
+        path.write_bytes(content)
+        try:
+            read_model(path)
+        except YoloEdgeError:
+            refused += 1
+    assert refused > 50
 
 
 def nested(width, depth):

@@ -1,9 +1,6 @@
 """Checkpoints as people save them again."""
 
 import collections
-import io
-import pickle
-import pickletools
 
 import numpy as np
 import pytest
@@ -11,11 +8,11 @@ import torch
 from torch import nn
 from torch.nn.utils import prune
 
-from tests.export.pickles import assert_exports_as, bind, block, run_unit, unit, yolo
+from tests.export.pickles import assert_exports_as, bind, block, call, run_unit, unit, yolo
 from tests.support import data
 from yolo_edge import YoloEdgeError
 from yolo_edge.export.readers.choice import read_model
-from yolo_edge.export.readers.pytorch.protocols import as_protocol_2
+from yolo_edge.export.readers.pytorch.checkpoint import load_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:Couldn.t retrieve source code")
 
@@ -40,14 +37,21 @@ def test_later_protocols(save, protocol, new_container):
     assert assert_exports_as(path, stem, detect.m[0]).names == ("cat", "dog")
 
 
-def test_a_rewritten_pickle_holds_the_same():
-    shared, long = [1.5], "y" * 300
-    value = ["collections", collections.OrderedDict(é=b"\xff\0"), collections.Counter("OrderedDict"), long, long]
-    content = pickle.dumps([*value, shared, shared], 4)
-    rewritten = as_protocol_2(content, pickletools.genops(io.BytesIO(content)))
-    loaded = pickle.loads(rewritten)
-    assert loaded == [*value, shared, shared] and loaded[-1] is loaded[-2]
-    assert max(code.proto for code, _, _ in pickletools.genops(rewritten)) == 2
+@pytest.mark.parametrize("new_container", [True, False])
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_tensors_and_plain_values_are_what_pytorch_saved(save, protocol, new_container):
+    whole, shared, tagged = torch.arange(24.0).view(2, 3, 4), [1.5], torch.ones(2)
+    tagged.note = "a tensor with an attribute"
+    kinds = torch.half, torch.bfloat16, torch.double, torch.long, torch.int, torch.short, torch.int8, torch.bool
+    views = [whole, whole[1, :, 1::2], whole.permute(2, 0, 1), whole[0, 0, 0], torch.zeros(0, 3)]
+    tensors = [*views, *(whole.to(kind) for kind in kinds), nn.Parameter(whole + 1), tagged]
+    plain = [collections.OrderedDict(é=(1, None)), {2, 3}, whole.shape, "y" * 300, shared, shared]
+    loaded = load_checkpoint(
+        save([tensors, plain], pickle_protocol=protocol, _use_new_zipfile_serialization=new_container)
+    )
+    torch.testing.assert_close(loaded[0], tensors, rtol=0, atol=0, check_stride=True)
+    assert isinstance(loaded[0][-2], nn.Parameter)
+    assert loaded[1] == plain and loaded[1][-1] is loaded[1][-2]
 
 
 def test_a_mask_applies_to_the_weights_as_they_were_last_trained(save):
@@ -84,8 +88,15 @@ def test_stored_code_that_may_change_the_result_is_refused(save, change, message
 
 
 @pytest.mark.parametrize("new_container", [True, False])
+def test_other_collections_beside_the_model_do_no_harm(save, new_container):
+    extras = {"losses": collections.deque([1, 2]), "counts": collections.Counter("aab")}
+    path = save({"model": yolo(), **extras}, _use_new_zipfile_serialization=new_container)
+    assert read_model(path).names == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("new_container", [True, False])
 def test_a_whole_file_is_not_called_damaged(save, new_container):
-    path = save({"model": yolo(), "losses": collections.deque([1, 2])}, _use_new_zipfile_serialization=new_container)
+    path = save({"model": yolo(), "layer": call(nn.ReLU, True)}, _use_new_zipfile_serialization=new_container)
     with pytest.raises(YoloEdgeError, match="more than plain data") as refusal:
         read_model(path)
     assert "is damaged" not in str(refusal.value)

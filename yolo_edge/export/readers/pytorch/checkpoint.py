@@ -1,41 +1,28 @@
 """Opening a checkpoint without running anything in it.
 
-PyTorch's restricted unpickler does the reading, with a stand-in for every class and function that a file names.
+Its pickle is first read as inert records. Tensors and layers are made from those afterwards.
 """
 
 import pickle
-import re
-import warnings
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.base.text_files import printable
-from yolo_edge.export.readers.pytorch import containers, limits
-from yolo_edge.export.readers.pytorch.stand_ins import stand_ins
-
-_RUNS_CODE = re.compile(r"(os|posix|nt|sys|subprocess)\.|(builtins|__builtin__)\.(eval|exec|__import__|open)$")
-_ALLOCATES = "builtins.bytearray"  # PyTorch allows it, with any length
+from yolo_edge.export.readers.pytorch.containers import read_container
+from yolo_edge.export.readers.pytorch.rebuilding import Rebuilder
 
 
 def load_checkpoint(path: Path) -> Any:
-    whole = False
+    contents = None
     try:
-        source, names, whole = containers.scan(path)
-        if dangerous := sorted(printable(name) for name in names if _RUNS_CODE.match(name) or name == _ALLOCATES):
-            raise YoloEdgeError(f"{path} asks to run {dangerous[0]}, which no model needs; do not trust this file")
-        with torch.serialization.safe_globals([*stand_ins(names), containers.module_class]), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            loaded = torch.load(source, map_location="cpu", weights_only=True)
-        limits.check_tensors(path, loaded)
-        return loaded
+        contents = read_container(path)
+        return Rebuilder(path, contents.values).rebuilt(contents.saved)
     except (YoloEdgeError, OSError):
         raise
     except Exception as error:  # a damaged pickle can fail in any way
-        reason = printable(str(error).split("WeightsUnpickler error:")[-1].strip().partition("\n")[0][:150])
-        if whole or isinstance(error, pickle.UnpicklingError):  # the scan has read the pickle to its end
+        reason = printable(str(error).strip().partition("\n")[0][:150])
+        if contents is not None or isinstance(error, pickle.UnpicklingError):  # the pickle was read to its end
             raise YoloEdgeError(
                 f"{path} has a pickle with more than plain data in it ({reason}); "
                 "save the model alone with torch.save's defaults, or export it to ONNX and run yolo-export THEIRS.onnx"

@@ -2,11 +2,10 @@
 
 import pickletools
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from torch import Tensor, nn
+from torch import nn
 
 from yolo_edge.base.errors import YoloEdgeError
 
@@ -15,6 +14,7 @@ _MAX_MEMBERS = 100_000
 # The pickle holds only the structure: in real models, up to 0.4 MB and 120,000 operations for each copy.
 _MAX_PICKLE_BYTES, _MAX_OPERATIONS = 64 << 20, 2_000_000
 _MAX_GROWTH, _FREE_BYTES = 20, 64 << 20  # weights hardly compress, and PyTorch does not try
+_MAX_NAMES, _MAX_NAME_LENGTH = 10_000, 1_000
 _MAX_MODULES, _MAX_DEPTH = 100_000, 50
 
 
@@ -39,31 +39,18 @@ def check_archive(path: Path, archive: zipfile.ZipFile, pickle: str) -> None:
         raise past_limit(path, f"has a pickle of over {_MAX_PICKLE_BYTES >> 20} MB")
 
 
-def operations(path: Path, pickle: bytes | IO[bytes]) -> Iterator[Any]:
-    """Those of pickletools.genops."""
-    for count, operation in enumerate(pickletools.genops(pickle), 1):
-        if count > _MAX_OPERATIONS:
+def check_pickle(path: Path, stream: IO[bytes]) -> None:
+    """Read to the end of one pickle, without loading it."""
+    for count, (operation, argument, _) in enumerate(pickletools.genops(stream), 1):
+        # The unpickler makes room for as many objects as the highest number that the pickle gives to one.
+        object_number = argument if operation.name.endswith("PUT") else 0
+        if max(count, object_number or 0) > _MAX_OPERATIONS:
             raise past_limit(path, f"has a pickle of over {_MAX_OPERATIONS:,} operations")
-        yield operation
 
 
-def check_tensors(path: Path, loaded: Any) -> None:
-    """A view can repeat one stored value any number of times, and takes that memory when it is first copied."""
-    pending, seen, total = [loaded], set(), 0
-    while pending:
-        item = pending.pop()
-        if id(item) in seen:
-            continue
-        seen.add(id(item))
-        if isinstance(item, Tensor):
-            total += item.numel() * item.element_size()
-        elif isinstance(item, dict):
-            pending += item.values()
-        elif isinstance(item, list | tuple):
-            pending += item
-        elif hasattr(item, "__dict__"):
-            pending += vars(item).values()
-    check_size(path, total)
+def check_names(path: Path, count: int, newest: str) -> None:
+    if count > _MAX_NAMES or len(newest) > _MAX_NAME_LENGTH:
+        raise past_limit(path, f"names over {_MAX_NAMES:,} classes, or one of over {_MAX_NAME_LENGTH:,} characters")
 
 
 def check_modules(path: Path, root: nn.Module) -> None:
