@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from tests.export.models import randomize, run_graph
 from tests.plugins.kernels import make_model
-from yolo_edge.export import operators, passes
+from tests.support import data
+from yolo_edge.export import export_file, operators, passes
 from yolo_edge.export.passes import editing
 from yolo_edge.export.summary import measure
 from yolo_edge.export.tracing import trace
@@ -73,6 +74,48 @@ def test_sibling_convolutions_stay_apart_since_their_split_would_be_a_copy():
 
     counts, _ = optimized(block, nn.Conv2d(3, 4, 1), nn.Conv2d(3, 6, 1), nn.Conv2d(4, 4, 1))
     assert (counts["Conv"], counts["Split"]) == (3, 0)
+
+
+@pytest.mark.parametrize("activation", [functional.silu, functional.mish, functional.leaky_relu, lambda x: x])
+@pytest.mark.parametrize(
+    "halves",
+    [
+        lambda x: x.split([3, 5], 1),
+        lambda x: x.split([3, 5], -3),
+        lambda x: (x[:, :3], x[:, 3:]),
+        lambda x: (x[:, -3:], x[:, :-3]),
+    ],
+)
+def test_a_convolution_that_is_split_becomes_one_for_each_part(activation, halves):
+    def block(x, wide, norm, narrow):
+        first, second = halves(activation(norm(wide(x))))
+        return torch.cat([first, second, second + narrow(second)], 1)
+
+    counts, _ = optimized(block, nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.Conv2d(5, 5, 1))
+    assert (counts["Conv"], counts["Split"], counts["Slice"]) == (3, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "groups, parts",
+    [
+        (3, lambda x: x.split([2, 4], 1)[::-1]),
+        (1, lambda x: (x, x[:, 3:])),
+        (1, lambda x: (x[:, :4], x[:, 2:])),
+        (1, lambda x: (x[:, 0::2], x[:, 1::2])),
+        (1, lambda x: x.split([8, 8], 2)),
+    ],
+)
+def test_other_parts_of_a_convolution_stay(groups, parts):
+    counts, _ = optimized(lambda x, conv: torch.cat(parts(conv(x).relu()), 1), nn.Conv2d(3, 6, 1, groups=groups))
+    assert counts["Conv"] == 1
+
+
+@pytest.mark.parametrize("name", ["pytorch/yolov8n.pt", "pytorch/yolo26n.pt", "onnx/yolo11n-upstream.onnx"])
+def test_no_part_of_a_split_is_copied_into_a_concat(tmp_path, name):
+    graph = ir.load(export_file(data(f"models/{name}"), tmp_path / "model.onnx")).graph
+    concats = [node for node in editing.nodes(graph, "Concat") if not node.name.startswith("decode/")]
+    makers = {part.producer().op_type for node in concats for part in node.inputs}
+    assert len(concats) > 10 and not makers & {"Split", "Slice"}
 
 
 @pytest.mark.parametrize("sizes, chained", [((5, 9, 13), [5, 5, 5]), ((13, 3, 7), [3, 5, 7])])

@@ -261,13 +261,3 @@ def test_box_branches_run_only_at_the_cells_that_pass(rewritten, box_layers, dep
     layers = activated(3, 6), activated(6, 6, stride=2), boxes, pointwise(6, 2)
     ends, _ = rewritten(function, *layers, strides=(1, 2), bins=3)
     assert (ends.box_branches and ends.box_branches.depths) == depths
-
-
-@pytest.mark.parametrize("groups, splits", [(1, 0), (2, 1)])
-def test_a_split_after_a_convolution_becomes_two_convolutions(rewritten, groups, splits):
-    def function(x, stem, wide, narrow, last):
-        first, second = wide(stem(x)).split([3, 5], 1)
-        return [last(torch.cat([first, narrow(second)], 1))]
-
-    _, counts = rewritten(function, activated(3, 4), activated(4, 8, groups=groups), activated(5, 5), pointwise(8))
-    assert counts["Split"] == splits

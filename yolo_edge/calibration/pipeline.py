@@ -14,7 +14,6 @@ from yolo_edge.base.outputs import Inputs
 from yolo_edge.calibration.gate import Budget, Gate
 from yolo_edge.calibration.images import DEFAULT_IMAGES, choose_images
 from yolo_edge.calibration.quantizer import Form, Quantizer
-from yolo_edge.calibration.siblings import part_siblings
 from yolo_edge.evaluation.footage import Footage
 from yolo_edge.export import passes
 from yolo_edge.export.decode import add_decode
@@ -118,8 +117,7 @@ def calibrate(original: Path, images: Footage, steps: int | None, unfused: bool 
     content, (model, *_) = description.load(original)
     network = ir.from_proto(onnx.load_from_string(without_decode(content, model).SerializeToString()))
     del content
-    part_siblings(network.graph)
-    passes.tidy(network)
+    passes.optimize(network)  # a stored export may predate a pass
     return Quantizer(network, model, images, steps, unfused)
 
 

@@ -17,6 +17,7 @@ class Group:
 
     sources: list[ir.Value] = field(default_factory=list)  # where the rounding happens
     convs: list[ir.Node] = field(default_factory=list)  # that read one of the tensors
+    leader: "Group | None" = None  # if it has one, this group is INT8 exactly when that one is
 
 
 def is_mover(node: ir.Node) -> bool:
@@ -51,7 +52,10 @@ def sources_of(value: ir.Value) -> list[ir.Value]:
 
 
 def find_groups(graph: ir.Graph, unfused: bool) -> list[Group]:
-    """With `unfused`, each activation is a kernel of its own, and what it reads is INT8 too. Only ReLU always fuses."""
+    """With `unfused`, each activation is a kernel of its own, and what it reads is INT8 too. Only ReLU always fuses.
+
+    That is always so after a depthwise convolution. TensorRT 8.5 would fuse the two, and then has no kernel for them.
+    """
     order = {value: index for index, node in enumerate(graph) for value in node.outputs}
     group_of: dict[ir.Value, Group] = {}
 
@@ -65,15 +69,20 @@ def find_groups(graph: ir.Graph, unfused: bool) -> list[Group]:
                 group_of.update(dict.fromkeys(group.sources, joined))
         return joined
 
-    convs = set(plain_convolutions(graph))
+    convs, kept_unfused = set(plain_convolutions(graph)), []
     for node in graph:
         if node in convs:
             join(sources_of(edit.operand(node))).convs.append(node)
-            if unfused and [step.op_type for step in edit.activation_after(node.outputs[0])] not in ([], ["Relu"]):
+            always_fuses = [step.op_type for step in edit.activation_after(node.outputs[0])] in ([], ["Relu"])
+            if not always_fuses and edit.attributes(node).get("group", 1) > 1:
+                kept_unfused.append((node, join(node.outputs)))
+            elif not always_fuses and unfused:
                 join(node.outputs)
         elif is_residual(node):
             # With its skip input in INT8, a residual Add fuses into the convolution of the other.
             join(sources_of(min(edit.operand(node, 0), edit.operand(node, 1), key=lambda value: order.get(value, -1))))
+    for conv, result in kept_unfused:
+        result.leader = group_of[sources_of(edit.operand(conv))[0]]
     return list(dict.fromkeys(group_of.values()))
 
 

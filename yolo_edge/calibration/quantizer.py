@@ -1,5 +1,6 @@
 """From an FP32 graph and images to scales and weights for INT8, and from those to Q/DQ graphs."""
 
+import collections
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
@@ -66,10 +67,10 @@ class Quantizer:
 
         with _one_thread():
             self._weights = {conv: round_weights(conv, seen) for conv, seen in statistics.convs.items()}
-        self._errors = {
-            group: (errors[group] + sum(self._weights[conv].error for conv in group.convs)) / statistics.objects
-            for group in self._groups
-        }
+        self._errors: dict[Group, float] = collections.defaultdict(float)  # of the groups that can be spared
+        for group in self._groups:
+            error = errors[group] + sum(self._weights[conv].error for conv in group.convs)
+            self._errors[group.leader or group] += error / statistics.objects
         self._traffic = Traffic(graph, self._groups, statistics.shapes)
 
     def _learnt(self, teacher: TorchGraph, model: Model, images: Footage, steps: int) -> dict[Group, Grid]:
@@ -102,7 +103,7 @@ class Quantizer:
         """A copy of the network, with Q/DQ nodes."""
         copy = self._network.clone()
         twins = zip(self._groups, find_groups(copy.graph, self._unfused), strict=True)
-        grids = {twin: self._grids[group] for group, twin in twins if group not in form.spared}
+        grids = {twin: self._grids[group] for group, twin in twins if (group.leader or group) not in form.spared}
         convs = zip(plain_convolutions(self._network.graph), plain_convolutions(copy.graph), strict=True)
         write_scales(copy.graph, grids, {twin: self._weights[conv] for conv, twin in convs})
         tidy(copy)

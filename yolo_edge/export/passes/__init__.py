@@ -7,8 +7,9 @@ from yolo_edge.export.passes.batch_norm import fold_batch_norms, split_batch_nor
 from yolo_edge.export.passes.focus import merge_focus
 from yolo_edge.export.passes.pools import chain_pools
 from yolo_edge.export.passes.routes import drop_idle_routes
+from yolo_edge.export.passes.splits import dissolve_splits
 
-PASSES = (drop_idle_routes, split_batch_norms, fold_batch_norms, merge_focus, chain_pools)
+PASSES = (drop_idle_routes, split_batch_norms, fold_batch_norms, merge_focus, dissolve_splits, chain_pools)
 
 
 def tidy(model: ir.Model) -> None:

@@ -9,7 +9,6 @@ from yolo_edge.runtime.ort.rewrites.concats import dissolve_concats
 from yolo_edge.runtime.ort.rewrites.editing import Editor
 from yolo_edge.runtime.ort.rewrites.mish import vectorize_mish
 from yolo_edge.runtime.ort.rewrites.objectness import keep_only_objectness
-from yolo_edge.runtime.ort.rewrites.splits import dissolve_splits
 from yolo_edge.runtime.ort.rewrites.stem import read_packed_pixels
 from yolo_edge.runtime.ort.rewrites.winograd import pair_rows
 
@@ -28,7 +27,7 @@ def rewrite_for_cpu(network: Any, model: Model) -> Ends:
     predictors = keep_only_objectness(editor, model)
     box_branches = part_box_branches(editor, network, model.layout)
     editor.tidy()
-    for rewrite in (dissolve_splits, vectorize_mish, dissolve_concats, pair_rows):
+    for rewrite in (vectorize_mish, dissolve_concats, pair_rows):
         rewrite(editor)
         editor.tidy()
     packed = read_packed_pixels(editor)
