@@ -143,6 +143,7 @@ def use_tensorrt(request, monkeypatch):
         monkeypatch.setattr(builder, "installed_libraries", lambda: [double.module.__name__])
         monkeypatch.setattr(builder, "in_child_process", lambda function, *arguments: function(*arguments))
         load_tensorrt.cache_clear()
+        shutil.rmtree(str(build.cache_folder("remedies")))
         return double
 
     yield install

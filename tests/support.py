@@ -26,9 +26,15 @@ EXPORTS = {
     "yolov5n": (DATA / "models/pytorch/yolov5n.pt", {}),
     "yolov4-tiny": (DATA / "models/darknet/yolov4-tiny.weights", {}),
     "yolo11n": (DATA / "models/pytorch/yolo11n-rebuilt.pt", {}),
+    "yolo26n": (DATA / "models/pytorch/yolo26n.pt", {}),
 }
 # Those of real models, and their cases in DATA/reference.
-REAL_MODELS = {"yolov5n": "yolov5n", "yolov4-tiny": "yolov4-tiny", "yolo11n": "later/yolo11n-rebuilt"}
+REAL_MODELS = {
+    "yolov5n": "yolov5n",
+    "yolov4-tiny": "yolov4-tiny",
+    "yolo11n": "later/yolo11n-rebuilt",
+    "yolo26n": "later/yolo26n",
+}
 
 
 def make_export(name, folder):

@@ -29,10 +29,12 @@ class Double:
         self.version = (11, 0) if self.rtx else tuple(map(int, version.split(".")))
         self.configs = []  # of each build
         self.build_error = None
-        self.needs_cudnn = False
+        self.needs_cudnn = self.lacks_plugin_kernel = False
+        self.widest_own_pool = 3  # that TensorRT 8.2 runs without cuDNN; the true limit is not known
+        self.lacks_int8 = set()  # the names of convolutions that have no INT8 kernel with their activation
         self.compilations = 0  # of TensorRT-RTX's kernels for a shape
         self.synchronizes = False  # as DLA engines do, which makes them impossible to capture
-        self.distort = lambda head: head
+        self.distort = self.distort_input = lambda tensor: tensor
         self.module = types.ModuleType("tensorrt_rtx" if self.rtx else "tensorrt")
         spec = importlib.machinery.ModuleSpec(self.module.__name__, None)
         vars(self.module).update(self._names(), __version__="1.7.1" if self.rtx else version, __spec__=spec)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnxruntime
 
-from yolo_edge.model.onnx_file import _message_classes
+from yolo_edge.model.onnx_file import _message_classes, attribute
 from yolo_edge.runtime.trt.cuda import Gpu
 
 _ORT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
@@ -138,6 +138,34 @@ class Config:
         return self.timing_cache
 
 
+class Profile:
+    def __init__(self):
+        self.tuned, self.largest = {}, {}
+
+    def set_shape(self, name, smallest, tuned, largest):
+        assert smallest <= tuned <= largest
+        self.tuned[name], self.largest[name] = tuned, largest
+
+
+def _layer_without_kernel(double, config):
+    """The name of the first one, by the cases that NVIDIA/TensorRT's and mmdeploy's issues show."""
+    nodes, has_cudnn = double.parsed.graph.node, config.tactic_sources & 1 << 2
+    rounded = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    for node in nodes:
+        readers = [other for other in nodes if node.output[0] in other.input] if node.op_type == "Conv" else []
+        fused = [other.name for other in readers if other.op_type in ("Sigmoid", "Softplus", "LeakyRelu", "Mul")]
+        if not has_cudnn and double.needs_cudnn:
+            return node.name
+        if node.op_type == "MaxPool" and double.version < (8, 5) and not has_cudnn:  # mmdeploy's 346 and 1059
+            if max(attribute(node, "kernel_shape")) > double.widest_own_pool:
+                return node.name
+        elif fused and (set(node.input[:2]) <= rounded or node.input[0] in double.ranges):
+            is_depthwise = attribute(node, "group", [1]) != [1]
+            if node.name in double.lacks_int8 or (is_depthwise and double.version[:2] == (8, 5)):  # 3640 and 3385
+                return f"{node.input[1]} + {node.name} + PWN({', '.join(fused)})"
+    return None
+
+
 class Builder:
     def __init__(self, double, logger):
         self._double, self._logger = double, logger
@@ -149,8 +177,7 @@ class Builder:
         return Config(self._double.version, self._double.rtx)
 
     def create_optimization_profile(self):
-        largest = {}
-        return SimpleNamespace(largest=largest, set_shape=lambda name, low, best, high: largest.update({name: high}))
+        return Profile()
 
     def build_serialized_network(self, network, config):
         double = self._double
@@ -162,13 +189,17 @@ class Builder:
             monitor.phase_finish("Building")
         largest = config.profiles[0].largest if config.profiles else {}
         unbounded = [tensor.name for tensor in network.inputs if tensor.shape[0] < 0 and tensor.name not in largest]
-        if double.needs_cudnn and not config.tactic_sources & 1 << 2:
-            self._logger.log(1, "10: Internal Error (Could not find any implementation for node Conv_0.)")
+        lacking = _layer_without_kernel(double, config)
+        if lacking:
+            self._logger.log(1, f"10: Internal Error (Could not find any implementation for node {lacking}.)")
             return None
         if double.build_error or unbounded:
             self._logger.log(1, double.build_error or f"no optimization profile for {unbounded}")
             return None
         has_plugin = network.plugin is not None
+        if has_plugin and double.lacks_plugin_kernel:
+            self._logger.log(1, "Could not find any implementation for node (Unnamed Layer* 99) [PluginV2DynamicExt].")
+            return None
         assert set(network.outputs) == set(network.plugin_outputs if has_plugin else network.heads)
         head_type, layout = network.heads[0].dtype, "LINEAR"
         if has_plugin:

@@ -209,7 +209,8 @@ class _Network:
         graph_type = np.float16 if "float16" in session.get_inputs()[0].type else np.float32
 
         def compute(_):
-            for head, values in zip(heads, session.run(None, {"images": images.astype(graph_type)})):
+            inputs = {"images": np.ascontiguousarray(double.distort_input(images), graph_type)}
+            for head, values in zip(heads, session.run(None, inputs)):
                 head[:] = laid_out(double.distort(values), plan["layout"])
 
         self._compute = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compute)

@@ -14,14 +14,14 @@ from yolo_edge.model import description
 from yolo_edge.model.onnx_file import without_decode
 from yolo_edge.runtime.builder import build_engine
 from yolo_edge.runtime.builder.half_precision import to_half
-from yolo_edge.runtime.builder.plan import Recipe, compile_plan
+from yolo_edge.runtime.builder.plan import Recipe, _pools_alone, compile_plan
 from yolo_edge.runtime.frames import as_frame
 from yolo_edge.runtime.host.postprocess import Postprocessor
 from yolo_edge.runtime.host.preprocess import Preprocessor
 from yolo_edge.runtime.trt.api import load_tensorrt
 
 
-@pytest.mark.parametrize("name", ["yolov5n", "yolov4-tiny", "shapes-batch"])
+@pytest.mark.parametrize("name", [*REAL_MODELS, "shapes-batch"])
 def test_fp32_and_fp16_engines_build(rtx, exported, tmp_path, name):
     sizes = {}
     for precision in ("fp32", "fp16"):
@@ -37,6 +37,16 @@ def test_the_whole_graph_keeps_its_batch_axis_in_tensorrt(rtx, exported):
     builder = tensorrt.start("Builder")
     network, _parser = tensorrt.parse(builder, exported("shapes-batch").read_bytes())
     assert tuple(network.get_output(0).shape) == (-1, 3 * (24 * 16 + 12 * 8), 8)
+
+
+@pytest.mark.parametrize("name", ["shapes-batch", "yolov4-tiny", "yolo11n"])
+def test_a_models_pools_build_alone(rtx, exported, name):
+    content, described = description.load(exported(name))
+    tensorrt = load_tensorrt("tensorrt_rtx")
+    builder = tensorrt.start("Builder")
+    network, _parser = tensorrt.parse(builder, _pools_alone(without_decode(content, described.model, keep_shapes=True)))
+    assert network.num_inputs == network.num_outputs == 3 and min(network.get_input(2).shape) == 1
+    assert builder.build_serialized_network(network, tensorrt.configure(builder, "fp32", None))
 
 
 def test_a_graph_that_tensorrt_rejects_gives_its_reason(rtx, exported):

@@ -151,13 +151,12 @@ def test_neither_end_needs_a_conversion(emulator, use_tensorrt, engine, version,
         assert detector.engine.plugin and sorted(detector(FRAMES[0]).names) == ["circle", "square", "triangle"]
 
 
-@pytest.mark.parametrize("version, own_sources", [("8.2.1", 0), ("8.5.2", 0b1000)])
-def test_cudnn_and_cublas_are_left_out_unless_a_layer_needs_them(emulator, use_tensorrt, engine, version, own_sources):
+@pytest.mark.parametrize("version", ["8.2.1", "8.5.2", "10.3.0"])
+def test_tensorrt_8_tunes_each_batch_size_by_itself(emulator, use_tensorrt, engine, version):
     double = use_tensorrt(version)
-    assert pickle.loads(engine().read_bytes())["tactic_sources"] == own_sources
-    double.needs_cudnn = True
-    plan = pickle.loads(engine().read_bytes())
-    assert plan["tactic_sources"] == own_sources | 0b111 and plan["plugin"]
+    engine("shapes-seven")
+    tuned = [profile.tuned["images"][0] for profile in double.configs[-1].profiles]
+    assert tuned == ([7] if version == "10.3.0" else [1, 2, 3, 4, 6, 7])
 
 
 def test_tensorrt_rtx_captures_its_final_kernels_and_compiles_them_once(emulator, use_tensorrt, engine):
@@ -234,18 +233,18 @@ def test_a_miscompiled_engine_replaces_nothing(emulator, use_tensorrt, engine, t
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("name", ["shapes", *REAL_MODELS])
+def test_an_engine_that_swaps_red_and_blue_is_refused(cuda, use_tensorrt, engine, name, precision):
+    use_tensorrt("8.5.2").distort_input = lambda images: images[:, ::-1]
+    with pytest.raises(YoloEdgeError, match="only if red and blue are swapped"):
+        engine(name, precision=precision, plugin=False)
+
+
 def test_an_fp16_engine_with_shifted_boxes_is_refused_too(emulator, use_tensorrt, engine):
     use_tensorrt("8.5.2").distort = lambda head: np.roll(head, 1, axis=3)
     with pytest.raises(YoloEdgeError, match="finds only"):
         engine(precision="fp16")
-
-
-def test_a_failed_build_gives_tensorrts_reason(emulator, use_tensorrt, engine):
-    use_tensorrt("8.2.1").build_error = "Could not find any implementation\nfor node Conv_0"
-    with pytest.raises(
-        YoloEdgeError, match=r"8\.2\.1 could not build the engine: Could not find any implementation for"
-    ):
-        engine()
 
 
 def test_without_headers_the_build_goes_on_and_records_why(
@@ -261,13 +260,13 @@ def test_without_headers_the_build_goes_on_and_records_why(
 
 
 def test_the_timing_cache_carries_over_and_survives_damage(emulator, use_tensorrt, engine):
-    double = use_tensorrt("8.2.7")
+    double = use_tensorrt("8.6.7")
     engine(), engine()
-    (cache,) = build.cache_folder("timing").glob("*8.2.7*")
+    (cache,) = build.cache_folder("timing").glob("*8.6.7*")
     cache.write_bytes(b"damaged")
     engine()
     assert [config.timing_cache.stored for config in double.configs] == [b"", b"+", b""]
-    assert double.configs[0].max_workspace_size == FREE_BYTES // 2
+    assert double.configs[0].workspace == FREE_BYTES // 2
 
 
 def test_an_engine_from_another_stack_names_both_sides(emulator, use_tensorrt, engine):

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -19,11 +20,14 @@ from yolo_edge.export import passes
 from yolo_edge.export.decode import add_decode
 from yolo_edge.export.options import Options, Size
 from yolo_edge.export.pipeline import export_with
-from yolo_edge.export.verify import check_input, expected_result
+from yolo_edge.export.verify import expected_result
 from yolo_edge.model import description
-from yolo_edge.model.description import Description
+from yolo_edge.model.description import Check, Description
 from yolo_edge.model.onnx_file import without_decode
-from yolo_edge.model.spec import INPUT_NAME
+from yolo_edge.model.spec import INPUT_NAME, Model
+from yolo_edge.runtime.builder.check import CONFIDENT_SCORE
+from yolo_edge.runtime.frames import as_frame
+from yolo_edge.runtime.host.preprocess import Preprocessor
 from yolo_edge.runtime.ort.backend import open_session
 
 log = logging.getLogger(__name__)
@@ -31,6 +35,7 @@ log = logging.getLogger(__name__)
 # While the estimated error of an object's logits is over the first, layers may leave INT8 down to the second.
 _ERRORS_AND_SHARES = (0.02, 0.95), (0.08, 0.9)
 _LOWER_SHARES = 0.85, 0.7, 0.5  # tried in turn while the gate fails
+_FEWEST_CONFIDENT = 10
 
 
 def export_int8(
@@ -148,5 +153,13 @@ def as_export(quantizer: Quantizer, form: Form) -> tuple[bytes, Description]:
     add_decode(network.graph, model)
     passes.tidy(network)
     content = ir.to_proto(network).SerializeToString()
+    return content, Description(model, _check_of(content, model, quantizer.test_image))
+
+
+def _check_of(content: bytes, model: Model, image: np.ndarray) -> Check:
+    """The confident candidates that the INT8 graph finds in the image or, if those are too few, the best ones."""
     session = open_session(without_decode(content, model).SerializeToString())
-    return content, Description(model, expected_result(model, session.run(None, {INPUT_NAME: check_input(model)})))
+    heads = session.run(None, {INPUT_NAME: Preprocessor(model._replace(batch=1))([as_frame(image)])})
+    check = expected_result(model, image, heads)
+    confident = check.rows[check.rows[:, 4] >= CONFIDENT_SCORE]
+    return check._replace(rows=confident) if len(confident) >= _FEWEST_CONFIDENT else check

@@ -74,7 +74,7 @@ def find_groups(graph: ir.Graph, unfused: bool) -> list[Group]:
         if node in convs:
             join(sources_of(edit.operand(node))).convs.append(node)
             always_fuses = [step.op_type for step in edit.activation_after(node.outputs[0])] in ([], ["Relu"])
-            if not always_fuses and edit.attributes(node).get("group", 1) > 1:
+            if not always_fuses and _is_grouped(node):
                 kept_unfused.append((node, join(node.outputs)))
             elif not always_fuses and unfused:
                 join(node.outputs)
@@ -84,6 +84,10 @@ def find_groups(graph: ir.Graph, unfused: bool) -> list[Group]:
     for conv, result in kept_unfused:
         result.leader = group_of[sources_of(edit.operand(conv))[0]]
     return list(dict.fromkeys(group_of.values()))
+
+
+def _is_grouped(conv: ir.Node) -> bool:
+    return edit.attributes(conv).get("group", 1) > 1
 
 
 def final_readers(group: Group) -> list[ir.Node | None]:

@@ -11,6 +11,7 @@ import torch
 
 from yolo_edge.base.progress import progress
 from yolo_edge.calibration.channels import find_gains
+from yolo_edge.calibration.confident_image import confident_image
 from yolo_edge.calibration.equalization import apply_gains, equalize
 from yolo_edge.calibration.learning import learn
 from yolo_edge.calibration.placement import Group, find_groups, plain_convolutions
@@ -48,6 +49,7 @@ class Quantizer:
         graph, device = network.graph, best_device()
         self._groups = find_groups(graph, unfused)
         original = TorchGraph(graph, device)
+        self.test_image = confident_image(original, model)  # before the weights have learnt from anyone's images
         statistics = Statistics(original, self._groups, model.layout)
         preprocess = Preprocessor(model._replace(batch=1))
         for image in progress(images, "calibrating", len(images)):

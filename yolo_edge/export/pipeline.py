@@ -192,7 +192,8 @@ def write_export(
     log.log(log_level, "%s", summarize(model, cost, log.isEnabledFor(logging.DEBUG)))
     content = _to_onnx(network, model).SerializeToString()
     verify.verify_export(content, model, images, heads)
-    description.save(out, content, description.Description(model, verify.expected_result(model, heads)))
+    check = verify.expected_result(model, verify.check_image(), heads)
+    description.save(out, content, description.Description(model, check))
     return cost
 
 

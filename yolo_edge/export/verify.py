@@ -80,11 +80,11 @@ def require_finite(heads: Sequence[np.ndarray]) -> None:
         raise YoloEdgeError("the model gives NaN or infinity for a plain image, so its weights are damaged")
 
 
-def expected_result(model: Model, heads: Sequence[np.ndarray]) -> Check:
+def expected_result(model: Model, image: np.ndarray, heads: Sequence[np.ndarray]) -> Check:
     found = Postprocessor(model)([head[0] for head in heads], candidate_settings(0, _CHECKED_CANDIDATES))
     if not len(found.scores):
         raise YoloEdgeError("the model scores every box of a plain image as exactly 0, so its weights are damaged")
-    return Check(check_image(), found.rows())
+    return Check(image, found.rows())
 
 
 def run_graph(content: bytes, images: np.ndarray) -> list[np.ndarray]:

@@ -5,7 +5,7 @@ The few fields of ONNX's schema that matter here are declared below. Protobuf ke
 
 import functools
 from pathlib import Path
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, List, Sequence
 
 from google.protobuf import descriptor_pb2, message_factory
 
@@ -67,6 +67,24 @@ def remove_where(entries: Any, unwanted: Callable[[Any], bool]) -> None:
     for index in reversed(range(len(entries))):
         if unwanted(entries[index]):
             del entries[index]
+
+
+def drop_unused(graph: Any) -> None:
+    """Remove the nodes and constants that no output needs."""
+    makers = {name: node for node in graph.node for name in node.output}
+    needed, pending = set(), [output.name for output in graph.output]
+    while pending:
+        name = pending.pop()
+        if name not in needed and name in makers:
+            pending += makers[name].input
+        needed.add(name)
+    remove_where(graph.node, lambda node: needed.isdisjoint(node.output))
+    remove_where(graph.initializer, lambda tensor: tensor.name not in needed)
+
+
+def attribute(node: Any, name: str, default: Sequence[int] = ()) -> List[int]:
+    """An integer attribute, or a list of them, as a list."""
+    return list(next((a.ints or [a.i] for a in node.attribute if a.name == name), default))
 
 
 def with_empty_graph(message: Any) -> Any:

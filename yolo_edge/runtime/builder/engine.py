@@ -13,9 +13,11 @@ from yolo_edge.base.files import PathLike
 from yolo_edge.base.outputs import Inputs, holds_something
 from yolo_edge.model import description
 from yolo_edge.model.description import Description, Engine
+from yolo_edge.model.onnx_file import without_decode
 from yolo_edge.model.staleness import NO_PLUGIN_ASKED, export_beside, is_another_export
 from yolo_edge.plugins.library import load_library
 from yolo_edge.runtime.builder.check import TOLERANCES, check_engine
+from yolo_edge.runtime.builder.missing_kernels import Memory, Remedies, layers_named, next_remedies
 from yolo_edge.runtime.builder.plan import Recipe, compile_plan
 from yolo_edge.runtime.builder.process import in_child_process
 from yolo_edge.runtime.trt.api import installed_libraries, load_tensorrt
@@ -23,6 +25,8 @@ from yolo_edge.runtime.trt.backend import TrtBackend
 from yolo_edge.runtime.trt.cuda import Gpu
 
 log = logging.getLogger(__name__)
+
+_MOST_TRIES = 8
 
 
 class Stack(NamedTuple):
@@ -125,13 +129,35 @@ def find_stack(precision: str) -> Stack:
 
 
 def build_plan(job: Job) -> bytes:
-    try:
-        return in_child_process(_compile, job)
-    except NoTacticError as error:
-        if job.stack.major != 8:
-            raise
-        log.warning("building again with cuDNN and cuBLAS, which take some 400 MB more to run: %s", error)
-    return in_child_process(_compile, job._replace(recipe=job.recipe._replace(external_tactics=True)))
+    """If TensorRT has no kernel for a layer, the next try changes that layer."""
+    memory = Memory(job.stack, job.described.sha256, job.recipe.precision, job.recipe.workspace_mb)
+    remedies = memory.recall()
+    if remedies != Remedies():
+        log.warning("building %s, as an earlier build had to; %s records that", remedies.summary(), memory.path)
+    tries = 0
+    while True:
+        job, tries = job._replace(recipe=job.recipe._replace(remedies=remedies)), tries + 1
+        try:
+            plan = in_child_process(_compile, job)
+            break
+        except NoTacticError as error:
+            remedies = _remedies_after(error, job, may_go_on=tries < _MOST_TRIES)
+            log.warning("%s; building again %s", error, remedies.summary())
+    if tries > 1:
+        memory.keep(remedies)
+    return plan
+
+
+def _remedies_after(error: NoTacticError, job: Job, may_go_on: bool) -> Remedies:
+    graph = without_decode(job.export.read_bytes(), job.described.model).graph
+    failed = layers_named(graph, str(error))
+    if not failed and job.recipe.plugin:
+        raise YoloEdgeError(str(error))  # the layer is none of the model's, so it may be the plugin
+    remedies = next_remedies(graph, failed, job.recipe.remedies, has_cudnn=job.stack.major == 8)
+    if remedies is None or not may_go_on:
+        other_precision = {"int8": ", or an FP16 export", "fp16": ", or FP32"}.get(job.recipe.precision, "")
+        raise NoTacticError(f"{error}; try a larger --workspace{other_precision}") from None
+    return remedies
 
 
 def checked_plan(job: Job) -> bytes:
@@ -171,8 +197,8 @@ def _plan_with_plugin(job: Job) -> Tuple[Optional[bytes], str]:
     """The plan, or why there is none."""
     try:
         return checked_plan(job._replace(recipe=job.recipe._replace(plugin=True))), ""
-    except KilledError:
-        raise  # without the plugin it would take as much memory
+    except (KilledError, NoTacticError):
+        raise  # without the plugin it would take as much memory, or lack the same kernel
     except YoloEdgeError as error:
         log.warning("going on without the plugin, so the runtime will launch the same kernels: %s", error)
         return None, str(error)

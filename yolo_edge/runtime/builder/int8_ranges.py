@@ -5,11 +5,11 @@ ranges, TensorRT 8 may keep both kernels in INT8, and chooses each layer's preci
 """
 
 import logging
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Optional, Sequence
 
 import numpy as np
 
-from yolo_edge.model.onnx_file import remove_where
+from yolo_edge.model.onnx_file import attribute, drop_unused, remove_where
 from yolo_edge.runtime.trt.api import TensorRt
 from yolo_edge.runtime.trt.cuda import Gpu
 
@@ -22,11 +22,17 @@ _MOVERS = ("Concat", "MaxPool", "Resize", "Split", "Slice")
 _LEVELS = 127
 
 
-def for_gpu(message: Any, gpu: Optional[Gpu], tensorrt: TensorRt) -> Dict[str, float]:
-    """If ranges suit this GPU and this export, take the Q/DQ nodes out of `message`, and return each tensor's range."""
+def for_gpu(message: Any, gpu: Optional[Gpu], tensorrt: TensorRt, float_layers: Sequence[str] = ()) -> Dict[str, float]:
+    """If ranges suit this GPU and this export, take the Q/DQ nodes out of `message`, and return each tensor's range.
+
+    The layers that `float_layers` names get none on either side, which keeps them out of INT8.
+    """
     is_volta, is_unfused = gpu is not None and gpu.architecture in _VOLTA, _rounds_before_activations(message.graph)
     if is_volta and is_unfused and tensorrt.is_version_8:
-        return _take_ranges(message.graph)
+        ranges = _take_ranges(message.graph)
+        spared = [node for node in message.graph.node if node.name in float_layers]
+        unranged = {name for node in spared for name in (node.input[0], node.output[0])}
+        return {name: limit for name, limit in ranges.items() if name not in unranged}
     if is_volta and not is_unfused and any(node.op_type in _ACTIVATIONS for node in message.graph.node):
         log.warning("this GPU does not fuse INT8 activations; an export with --board xavier may run faster")
     elif is_unfused and gpu is not None and not is_volta:
@@ -45,7 +51,10 @@ def apply(ranges: Dict[str, float], network: Any) -> None:
 
 
 def _rounds_before_activations(graph: Any) -> bool:
-    rounded = {node.output[0] for node in graph.node if node.op_type == _DEQUANTIZE}
+    """After dense convolutions, that is. Every export does so after depthwise ones."""
+    rounded = {node.output[0] for node in graph.node if node.op_type == "Conv" and attribute(node, "group", [1]) == [1]}
+    for step in (_QUANTIZE, _DEQUANTIZE):
+        rounded = {node.output[0] for node in graph.node if node.op_type == step and node.input[0] in rounded}
     return any(node.op_type in _ACTIVATIONS and node.input[0] in rounded for node in graph.node)
 
 
@@ -64,6 +73,5 @@ def _take_ranges(graph: Any) -> Dict[str, float]:
         elif node.op_type in _MOVERS and source in ranges:
             ranges.update(dict.fromkeys(node.output, ranges[source]))
     remove_where(graph.node, lambda node: node.op_type in (_QUANTIZE, _DEQUANTIZE))
-    used = {name for node in graph.node for name in node.input}
-    remove_where(graph.initializer, lambda tensor: tensor.name not in used)
+    drop_unused(graph)
     return ranges

@@ -2,17 +2,20 @@
 
 import logging
 import threading
+from pathlib import Path
 from typing import Any, List, NamedTuple, Optional
 
 import numpy as np
 from tqdm import tqdm
 
+from yolo_edge.base.errors import NoTacticError, YoloEdgeError
 from yolo_edge.base.files import replacing
-from yolo_edge.model.onnx_file import without_decode
+from yolo_edge.model.onnx_file import with_empty_graph, without_decode
 from yolo_edge.model.settings import Settings
 from yolo_edge.model.spec import Model
 from yolo_edge.plugins.abi import OUTPUT_NAMES, SETTINGS_INPUT, kernel_config, settings_width
 from yolo_edge.runtime.builder import int8_ranges
+from yolo_edge.runtime.builder.missing_kernels import Remedies, leave_in_float
 from yolo_edge.runtime.trt.api import TensorRt
 from yolo_edge.runtime.trt.cuda import Gpu
 from yolo_edge.runtime.trt.cuda_graph import batch_sizes
@@ -20,6 +23,7 @@ from yolo_edge.runtime.trt.cuda_graph import batch_sizes
 log = logging.getLogger(__name__)
 
 _MIN_WORKSPACE_BYTES, _MAX_WORKSPACE_BYTES = 256 << 20, 8 << 30
+_SHAPE_KEEPERS = ("Add", "QuantizeLinear", "DequantizeLinear")  # which INT8 adds, with no record of their shapes
 
 
 class Recipe(NamedTuple):
@@ -28,12 +32,17 @@ class Recipe(NamedTuple):
     fixed_settings: Optional[Settings] = None  # for other hosts, which have no settings input to fill
     workspace_mb: Optional[int] = None
     float_input: bool = False  # for other hosts, whose clients send FP32 at any precision
-    external_tactics: bool = False  # TensorRT 8 may use cuDNN and cuBLAS
+    remedies: Remedies = Remedies()
 
 
 def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: Model, recipe: Recipe) -> bytes:
-    message = without_decode(export, model)
-    ranges = int8_ranges.for_gpu(message, gpu, tensorrt) if recipe.precision == "int8" else {}
+    message = without_decode(export, model, keep_shapes=True)
+    external_tactics = recipe.remedies.external_tactics or _pools_need_cudnn(tensorrt, gpu, message, recipe)
+    del message.graph.value_info[:]
+    ranges = {}
+    if recipe.precision == "int8":
+        leave_in_float(message.graph, recipe.remedies.float_layers)
+        ranges = int8_ranges.for_gpu(message, gpu, tensorrt, recipe.remedies.float_layers)
     graph = message.SerializeToString()
     del message
     if recipe.precision != "fp32" and tensorrt.strongly_typed:
@@ -56,25 +65,75 @@ def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: M
             head.dtype = tensorrt.api.float16  # the kernels read FP16, so a conversion would be wasted
 
     config = tensorrt.configure(builder, recipe.precision, _workspace_bytes(gpu, recipe.workspace_mb))
-    if not recipe.external_tactics:
+    if not external_tactics:
         tensorrt.avoid_external_tactics(config)
     if model.batch > 1:
-        # TensorRT 8 wants a profile for each execution context. Being equal, the later ones are timed from the cache.
+        # TensorRT 8 wants a profile for each execution context, and the runtime has a context for each batch size.
         shared = not tensorrt.is_version_8 or recipe.fixed_settings is not None
-        for _ in range(1 if shared else len(batch_sizes(model.batch))):
-            config.add_optimization_profile(_batch_profile(builder, network, model.batch))
+        for size in [model.batch] if shared else batch_sizes(model.batch):
+            config.add_optimization_profile(_batch_profile(builder, network, size, model.batch))
+    return _build_with_timings(tensorrt, gpu, builder, network, config)
+
+
+def _pools_need_cudnn(tensorrt: TensorRt, gpu: Optional[Gpu], message: Any, recipe: Recipe) -> bool:
+    """TensorRT 8.2 lacks kernels for some max pools. Building those alone tells in seconds, and not in minutes."""
+    pools = _pools_alone(message) if tensorrt.version.startswith("8.2.") else None
+    if pools is None:
+        return False
+    builder = tensorrt.start("Builder")
+    precision = "fp32" if recipe.precision == "fp32" else "fp16"
+    config = tensorrt.configure(builder, precision, _workspace_bytes(gpu, recipe.workspace_mb))
+    tensorrt.avoid_external_tactics(config)
+    try:
+        network, _parser = tensorrt.parse(builder, pools)
+        _build_with_timings(tensorrt, gpu, builder, network, config)
+    except NoTacticError:
+        log.warning("TensorRT %s needs cuDNN for this model's pools, which takes some 400 MB more", tensorrt.version)
+        return True
+    except YoloEdgeError as error:  # which the real build reports, if it has the same trouble
+        log.debug("the pools alone cannot be built: %s", error)
+    return False
+
+
+def _pools_alone(message: Any) -> Optional[bytes]:
+    """A graph in which each max pool has an input of its own, for one image. None if there is no pool."""
+    types = {value.name: value.type.tensor_type for value in message.graph.value_info}
+    alone = with_empty_graph(message)
+    for node in message.graph.node:
+        if node.op_type in _SHAPE_KEEPERS and node.input[0] in types:
+            types.setdefault(node.output[0], types[node.input[0]])
+        elif node.op_type == "MaxPool" and node.input[0] in types:
+            known, pool = types[node.input[0]], alone.graph.node.add()
+            pool.CopyFrom(node)
+            pool.input[0] = f"{node.name}/input"
+            source = alone.graph.input.add(name=pool.input[0]).type.tensor_type
+            source.elem_type = alone.graph.output.add(name=pool.output[0]).type.tensor_type.elem_type = known.elem_type
+            for side in (1, *(dimension.dim_value for dimension in known.shape.dim[1:])):
+                source.shape.dim.add(dim_value=side)
+    return alone.SerializeToString() if alone.graph.node else None
+
+
+def _build_with_timings(tensorrt: TensorRt, gpu: Optional[Gpu], builder: Any, network: Any, config: Any) -> bytes:
+    """The timing cache is saved after a failure too, so that the next try times only what is new."""
     if gpu is None or tensorrt.is_rtx:  # which times nothing
         return _build(tensorrt, builder, network, config)
-
     cache_path = tensorrt.cache_file("timing", gpu.name)
     for stored in (cache_path.read_bytes() if cache_path.exists() else b"", b""):  # a damaged cache starts afresh
         timing_cache = config.create_timing_cache(stored)
         if timing_cache is not None and config.set_timing_cache(timing_cache, False):
             break
-    plan = _build(tensorrt, builder, network, config)
-    with replacing(cache_path) as draft:
-        draft.write_bytes(bytes(config.get_timing_cache().serialize()))
+    try:
+        plan = _build(tensorrt, builder, network, config)
+    except YoloEdgeError:  # and not on a signal, which leaves the builder running
+        _save_timings(config, cache_path)
+        raise
+    _save_timings(config, cache_path)
     return plan
+
+
+def _save_timings(config: Any, path: Path) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(bytes(config.get_timing_cache().serialize()))
 
 
 def _workspace_bytes(gpu: Optional[Gpu], chosen_mb: Optional[int]) -> Optional[int]:
@@ -109,12 +168,12 @@ def _attach_plugin(
     return [plugin, class_ids]
 
 
-def _batch_profile(builder: Any, network: Any, batch: int) -> Any:
+def _batch_profile(builder: Any, network: Any, tuned_for: int, largest: int) -> Any:
     profile = builder.create_optimization_profile()
     for index in range(network.num_inputs):
         tensor = network.get_input(index)
         rest = tuple(tensor.shape)[1:]
-        profile.set_shape(tensor.name, (1, *rest), (batch, *rest), (batch, *rest))
+        profile.set_shape(tensor.name, (1, *rest), (tuned_for, *rest), (largest, *rest))
     return profile
 
 

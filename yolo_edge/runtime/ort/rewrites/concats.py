@@ -7,7 +7,8 @@ from typing import Any, List
 
 import numpy as np
 
-from yolo_edge.runtime.ort.rewrites.editing import Editor, attribute, is_plain_conv
+from yolo_edge.model.onnx_file import attribute
+from yolo_edge.runtime.ort.rewrites.editing import Editor, is_plain_conv
 
 # Broadcasting could widen a result. The widths would then not add up to the kernel's, and the Concat stays.
 _AS_WIDE_AS_FIRST_INPUT = ("Add", "Div", "LeakyRelu", "MaxPool", "Mul", "Relu", "Resize")

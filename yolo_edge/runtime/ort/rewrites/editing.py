@@ -9,7 +9,7 @@ from typing import Any, Dict, List, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
-from yolo_edge.model.onnx_file import remove_where
+from yolo_edge.model.onnx_file import attribute, drop_unused
 
 Operand = Union[str, np.ndarray, List[int]]  # a tensor's name, or a new constant
 
@@ -103,14 +103,7 @@ class Editor:
 
     def tidy(self) -> None:
         """Remove what no output needs. ONNX Runtime would run such nodes, and warn of such constants."""
-        needed, pending = set(), [output.name for output in self.graph.output]
-        while pending:
-            name = pending.pop()
-            if name not in needed and name in self._makers:
-                pending += self._makers[name].input
-            needed.add(name)
-        remove_where(self.graph.node, lambda node: needed.isdisjoint(node.output))
-        remove_where(self.graph.initializer, lambda tensor: tensor.name not in needed)
+        drop_unused(self.graph)
         self._index()
 
     def _index(self) -> None:
@@ -135,11 +128,6 @@ class Editor:
             name=name, dims=values.shape, data_type=data_type, raw_data=values.tobytes()
         )
         return name
-
-
-def attribute(node: Any, name: str, default: Sequence[int] = ()) -> List[int]:
-    """An integer attribute, or a list of them, as a list."""
-    return list(next((a.ints or [a.i] for a in node.attribute if a.name == name), default))
 
 
 def is_plain_conv(node: Any, side: int) -> bool:

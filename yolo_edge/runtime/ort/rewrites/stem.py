@@ -1,7 +1,8 @@
 """The first convolution reads pixels as a frame holds them, so that nothing has to part, swap or scale the colours."""
 
+from yolo_edge.model.onnx_file import attribute
 from yolo_edge.model.spec import INPUT_NAME
-from yolo_edge.runtime.ort.rewrites.editing import Editor, attribute
+from yolo_edge.runtime.ort.rewrites.editing import Editor
 
 
 def read_packed_pixels(editor: Editor) -> bool:

@@ -1,0 +1,62 @@
+"""An image in which a model finds objects with confidence, for the check of its INT8 engines.
+
+Weak scores are no use there, since two right INT8 engines can differ on them several times over. A photograph would
+travel with the description. So the image is drawn by gradient ascent, from nothing but the weights.
+"""
+
+import math
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from yolo_edge.base.progress import progress
+from yolo_edge.export.torch_graph import TorchGraph
+from yolo_edge.export.verify import check_image
+from yolo_edge.model.spec import Model
+
+_STEPS, _RATE = 20, 0.05
+_CELLS_A_HEAD = 16
+_LONGEST_SIDE = 224  # which keeps the description near 200 kB
+_NOISE = 0.02  # at each step, so that the objects do not depend on details that rounding changes
+# With red and blue swapped, the same cells must score low, so that such an engine cannot pass.
+_SWAPPED_WEIGHT, _SWAPPED_LOG_SCORE = 0.3, -4
+
+
+def confident_image(network: TorchGraph, model: Model) -> np.ndarray:
+    """A BGR image of the network's shape."""
+    pixels, generator = _start(model).to(network.device).requires_grad_(), torch.Generator().manual_seed(0)
+    optimizer = torch.optim.Adam([pixels], _RATE, betas=(0.7, 0.9))
+    for _ in progress(range(_STEPS), "drawing a test image", _STEPS):
+        noise = _NOISE * torch.randn(pixels.shape, generator=generator).to(network.device)
+        optimizer.zero_grad()
+        best = [head.topk(min(_CELLS_A_HEAD, len(head))) for head in _log_scores(network, model, pixels + noise)]
+        torch.stack([-cells.values.mean() for cells in best]).sum().backward()
+        if model.channels == 3:
+            swapped = _log_scores(network, model, (pixels + noise).flip(1))
+            excess = [head[cells.indices].clamp(min=_SWAPPED_LOG_SCORE).mean() for head, cells in zip(swapped, best)]
+            (_SWAPPED_WEIGHT * torch.stack(excess).sum()).backward()
+        optimizer.step()
+        pixels.data.nan_to_num_(0.5).clamp_(0, 1)
+    image = (255 * pixels.detach()[0]).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
+    return cv2.cvtColor(image, cv2.COLOR_RGB2BGR if model.channels == 3 else cv2.COLOR_GRAY2BGR)
+
+
+def _start(model: Model) -> Tensor:
+    """The plain test image at half its contrast, as [1, channels, rows, columns]."""
+    shrink = max(math.ceil(max(model.width, model.height) / _LONGEST_SIDE), 2)
+    size = max(round(model.width / shrink), 1), max(round(model.height / shrink), 1)
+    image = cv2.resize(check_image(), size, interpolation=cv2.INTER_AREA)[..., : model.channels]
+    return 0.25 + torch.from_numpy(image).permute(2, 0, 1)[None] / 510
+
+
+def _log_scores(network: TorchGraph, model: Model, pixels: Tensor) -> list[Tensor]:
+    """For each head, a value for each cell that rises to 0 as its best score rises to 1."""
+    layout, scores = model.layout, []
+    for head in network(functional.interpolate(pixels, (model.height, model.width), mode="bilinear")):
+        planes = head.reshape(-1, layout.cell_channels, head.shape[2] * head.shape[3])
+        gates, classes = planes[:, layout.gate_channels].amax(1), planes[:, layout.first_class :].amax(1)
+        scores.append((functional.logsigmoid(gates) + functional.logsigmoid(classes)).flatten())
+    return scores
