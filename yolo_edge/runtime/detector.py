@@ -22,6 +22,7 @@ from yolo_edge.runtime.backend import Backend
 from yolo_edge.runtime.detections import Detections, RawDetections
 from yolo_edge.runtime.frames import Nv12, as_frame
 from yolo_edge.runtime.views.frame_views import Views
+from yolo_edge.runtime.views.framing import Framing, Scaled
 from yolo_edge.runtime.views.region import Region, as_region
 from yolo_edge.runtime.views.tiles import Tiles, as_tiles
 
@@ -249,12 +250,16 @@ class Detector:
             raise YoloEdgeError(f"regions must be a list with a region or None for each of the {len(frames)} frames")
         return list(map(self._views_of, frames, regions))
 
-    def _views_of(self, frame: Any, region: Any) -> Views:
-        tiles = self._choices["tiles"]
-        views = Views(self.model, as_frame(frame), as_region(region) or self._choices["region"], tiles)
+    def _views_of(self, image: Any, region: Any) -> Views:
+        if isinstance(image, Scaled):
+            frame, framing = as_frame(image.image), image.framing
+        else:
+            frame = as_frame(image)
+            framing = Framing(self.model, frame.size, as_region(region) or self.region, self.tiles)
+        views = Views(frame, framing)
         if views.count == 1:
             self._padding_notice.see(views.placement)
-        if tiles is None:
+        if framing.tiles is None:
             self._shrink_notice.see(views.placement)
         return views
 

@@ -33,10 +33,17 @@ def as_tiles(tiles: Any) -> Optional[Tiles]:
     return int(counts[0]), int(counts[1])
 
 
+def tile_grid(tiles: Tiles, size: Tuple[int, int], network: Tuple[int, int]) -> Tuple[int, int]:
+    """Return the numbers of columns and rows."""
+    if isinstance(tiles, str):
+        return _auto_count(size[0], network[0]), _auto_count(size[1], network[1])
+    return tiles
+
+
 @functools.lru_cache(maxsize=64)
 def tile_windows(tiles: Tiles, size: Tuple[int, int], network: Tuple[int, int]) -> Tuple[Window, ...]:
     """The whole frame, for objects larger than a tile, and then each tile. Empty if one tile is the whole frame."""
-    columns, rows = map(_auto_count, size, network) if isinstance(tiles, str) else tiles
+    columns, rows = tile_grid(tiles, size, network)
     whole = Window(0, 0, *size)
     windows = {
         even_window(left, top, right, bottom, size)
