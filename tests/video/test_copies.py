@@ -142,6 +142,16 @@ def test_ffmpeg_converts_only_the_frames_that_are_asked_for(tmp_path, monkeypatc
     assert cv2.absdiff(frames[7].image, scene(1)[0]).mean() < 3 and (len(frames), len(converted)) == (40, 1)
 
 
+def test_without_images_a_result_has_none_on_any_machine(detector, tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), scene(1)[0])
+    with Pipeline(detector, [tmp_path / "a.png"], images=False) as pipeline:
+        (result,) = pipeline
+    assert len(result.found) == 3
+    for name in ("image", "picture"):
+        with pytest.raises(YoloEdgeError, match="opened with images=False"):
+            getattr(result, name)
+
+
 def test_a_frame_that_cannot_be_fetched_takes_only_its_own_camera_offline(detector, monkeypatch, caplog):
     def broken():
         raise YoloEdgeError("the converter failed")

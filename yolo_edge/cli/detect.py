@@ -63,7 +63,12 @@ def _detect(args: argparse.Namespace) -> None:
         raise YoloEdgeError("--show needs a display; on a headless machine use --save")
     if args.save and args.json and os.path.realpath(str(args.save)) == os.path.realpath(args.json):
         raise YoloEdgeError("--save and --json name the same file; give each its own")
-    options = {"track": args.track, "skip_still": args.skip_still, "regions": _regions(args.regions, len(names))}
+    options = {
+        "track": args.track,
+        "skip_still": args.skip_still,
+        "regions": _regions(args.regions, len(names)),
+        "images": bool(args.save or args.show),
+    }
     with contextlib.ExitStack() as scope:
         detector = scope.enter_context(Detector(args.model, **arguments.detector_options(args)))
         excluding = functools.partial(is_earlier_result, out=args.save) if args.save else None

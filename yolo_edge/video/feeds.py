@@ -13,7 +13,7 @@ from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.video.addresses import Address
 from yolo_edge.video.captures.decoded import Connection
 from yolo_edge.video.clocks import CameraClock
-from yolo_edge.video.pixels import Loaded, loaded, size_of
+from yolo_edge.video.pixels import Loaded, loaded, source_size_of
 from yolo_edge.video.sources import Shot, Shots, Source
 from yolo_edge.video.worker import Worker
 
@@ -167,7 +167,7 @@ class LiveFeed(Feed):
                 seconds = self._clock.seconds(stamp, rate, time.monotonic())
                 if self._state != "online":  # only a camera whose frames can be used is online
                     self._check(self._source, loaded(pixels))
-                    log.info("%s is online, at %dx%d", self.name, *size_of(loaded(pixels)))
+                    log.info("%s is online, at %dx%d", self.name, *source_size_of(loaded(pixels)))
                 self._keep_newest(Shot(self._source, self._frames, pixels, rate, seconds))
 
     def _keep_newest(self, shot: Shot) -> None:

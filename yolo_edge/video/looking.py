@@ -1,6 +1,7 @@
 """What a pipeline asks of its Detector: each source's region, and for tracking, boxes below the thresholds too."""
 
 import copy
+import functools
 from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from yolo_edge.runtime.detections import Detections
 from yolo_edge.runtime.detector import Detector
 from yolo_edge.runtime.frames import Window
+from yolo_edge.runtime.views.framing import Framing, Scaled, Size
 from yolo_edge.runtime.views.region import Region
-from yolo_edge.runtime.views.tiles import tile_windows
-from yolo_edge.video.pixels import Loaded, size_of
+from yolo_edge.runtime.views.tiles import Tiles
+from yolo_edge.video.pixels import Loaded, image_of, size_of
+from yolo_edge.video.scaling import Framer
 from yolo_edge.video.sources import Shot, Source
 from yolo_edge.video.tracking.tracker import WEAKEST_SCORE
 
@@ -21,40 +24,55 @@ class Seen(NamedTuple):
 
 
 class Outlook(NamedTuple):
-    """All but the pixels that decides what is found in a frame."""
+    """All but the pixels that decides what is found in a frame.
 
-    size: Tuple[int, int]
+    `size` is the source's. `window` and `shrink` count the pixels at hand, which are fewer if the frame was scaled.
+    """
+
+    size: Size
     region: Optional[Region]
     window: Window
     shrink: float  # the frame's pixels for each of the network's, in the view with the most detail
     choices: Tuple[Any, ...]
+    scale: Tuple[float, float] = (1, 1)  # the pixels at hand for each of the source's, across and down
 
 
 class Looker:
-    def __init__(self, detector: Detector, wants_weak_boxes: bool) -> None:
+    def __init__(self, detector: Detector, wants_weak_boxes: bool, may_scale: bool) -> None:
         self._detector, self._wants_weak_boxes, self.batch = detector, wants_weak_boxes, detector.model.batch
+        self._may_scale = may_scale
         self._lenient: Optional[_Lenient] = None
+
+    def framer(self, source: Source) -> Optional[Framer]:
+        """Return what the source's reader needs to scale its frames, or None if they must stay whole."""
+        return functools.partial(self._framing, source) if self._may_scale else None
 
     def outlook(self, source: Source, pixels: Loaded) -> Outlook:
         """Raises if the region misses the frame."""
-        detector, size = self._detector, size_of(pixels)
-        region, network = source.region or detector.region, (detector.model.width, detector.model.height)
-        window = Window(0, 0, *size) if region is None else region.window(size)
-        tiles = () if detector.tiles is None else tile_windows(detector.tiles, window.size, network)
+        size = size_of(image_of(pixels))
+        framing = pixels.framing if isinstance(pixels, Scaled) else self._framing(source, size)
+        window, tiles = framing.windows(size)
         width, height = (tiles[-1] if tiles else window).size
-        return Outlook(size, region, window, max(width / network[0], height / network[1]), _choices(detector))
+        shrink = max(width / framing.model.width, height / framing.model.height)
+        scale = size[0] / framing.source_size[0], size[1] / framing.source_size[1]
+        choices = self._detector.settings, framing.tiles
+        return Outlook(framing.source_size, framing.region, window, shrink, choices, scale)
 
     def upload(self, shots: Sequence[Shot]) -> Callable[[], List[Seen]]:
         frames, regions = [shot.pixels for shot in shots], [shot.source.region for shot in shots]
-        lenient = self._lenient_twin()
+        lenient = self._lenient_twin([frame.framing.tiles for frame in frames if isinstance(frame, Scaled)])
         detector = self._detector if lenient is None else lenient.detector
         run = detector.upload(frames, regions) if any(regions) else detector.upload(frames)
         return lambda: [Seen(found) if lenient is None else lenient.divide(found) for found in run()]
 
-    def _lenient_twin(self) -> Optional["_Lenient"]:
+    def _framing(self, source: Source, size: Size) -> Framing:
+        detector = self._detector
+        return Framing(detector.model, size, source.region or detector.region, detector.tiles)
+
+    def _lenient_twin(self, frames_own_tiles: Sequence[Optional[Tiles]]) -> Optional["_Lenient"]:
         """None where weak boxes could change the others: by extending a tile's, or by suppressing another class."""
         detector = self._detector
-        if not self._wants_weak_boxes or detector.tiles not in (None, (1, 1)):
+        if not self._wants_weak_boxes or not {detector.tiles, *frames_own_tiles} <= {None, (1, 1)}:
             return None
         if detector.agnostic and detector.class_conf:
             return None

@@ -14,8 +14,9 @@ from yolo_edge.base.text_files import may_hold_secret
 from yolo_edge.runtime.views.region import Region, as_region
 from yolo_edge.video.addresses import CAPTURES, HIDDEN, Address, parse_live
 from yolo_edge.video.captures import ffmpeg, gstreamer
-from yolo_edge.video.feeds import Feed, FileFeed, LiveFeed
+from yolo_edge.video.feeds import Feed, FileFeed, LiveFeed, Reader
 from yolo_edge.video.looking import Looker
+from yolo_edge.video.scaling import Framer
 from yolo_edge.video.sources import Shots, Source, find_sources
 
 log = logging.getLogger(__name__)
@@ -56,15 +57,14 @@ def open_feeds(
     for _, address, region in named:
         if address is not None:
             cameras.append(_camera(address.shown, cameras)._replace(region=region))
-            module = gstreamer if _uses_gstreamer(address, capture) else ffmpeg
-            reader = functools.partial(module.frames, address, timeout)
+            reader = _reader(address, capture, timeout, looker.framer(cameras[-1]))
             feeds.append(LiveFeed(cameras[-1], address, reader, looker.outlook, timeout, *signals))
 
     videos = [source for source in files if source.is_video and source.named]
     lanes = [videos[start::_MAX_VIDEO_THREADS] for start in range(_MAX_VIDEO_THREADS)]
     for lane in filter(None, [[source for source in files if not (source.is_video and source.named)], *lanes]):
         name = lane[0].name if len(lane) == 1 else f"{len(lane)} files from {lane[0].name} on"
-        feeds.append(FileFeed(name, Shots(lane, capture, timeout), 2 * looker.batch, *signals))
+        feeds.append(FileFeed(name, Shots(lane, capture, timeout, looker.framer), 2 * looker.batch, *signals))
     return Opened(feeds, cameras + files)
 
 
@@ -97,6 +97,12 @@ def _camera(name: str, earlier: Sequence[Source]) -> Source:
     name = f"{name} #{twins + 1}" if twins else name
     file = Path(re.sub(r"[^A-Za-z0-9]+", "-", name.rpartition("@")[2]).strip("-")[-100:] + ".mp4")
     return Source(Path(os.devnull), file, is_video=True, named=True, address=name)
+
+
+def _reader(address: Address, capture: str, timeout: float, framer: Optional[Framer]) -> Reader:
+    if _uses_gstreamer(address, capture):
+        return functools.partial(gstreamer.frames, address, timeout, framer=framer)
+    return functools.partial(ffmpeg.frames, address, timeout)
 
 
 def _uses_gstreamer(address: Address, capture: str) -> bool:

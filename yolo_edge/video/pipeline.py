@@ -34,12 +34,13 @@ class Result:
         region: The `Region` in which objects were looked for, or None.
     """
 
-    def __init__(self, done: "Done") -> None:
+    def __init__(self, done: "Done", has_image: bool = True) -> None:
         captured, shot = done.captured, done.captured.shot
         self.feed, self.shot, self.found = done.feed.name, shot, done.found
         self.source, self.number, self.seconds = shot.source.name, shot.number, shot.seconds
         self.captured_at, self._monotonic_time = captured.wall_time, captured.monotonic_time
         self.reused, self.region = done.reused, done.region
+        self._has_image = has_image
         self._image: Optional[np.ndarray] = None
 
     @property
@@ -49,7 +50,12 @@ class Result:
 
     @property
     def image(self) -> np.ndarray:
-        """The frame, as a BGR array. It is converted when it is first asked for."""
+        """The frame, as a BGR array. It is converted when it is first asked for.
+
+        Reading it raises `YoloEdgeError` if the pipeline was opened with `images=False`.
+        """
+        if not self._has_image:
+            raise YoloEdgeError("this result has no image, because its Pipeline was opened with images=False")
         if self._image is None:
             self._image = self.shot.image
         return self._image
@@ -76,6 +82,8 @@ class Pipeline:
             default ones, pass a function that returns a new `Tracker`.
         skip_still: Whether to run the network only when the image has changed, and at least every two seconds.
         regions: A list with a `Region`, or its corners, for each source. None stands for the detector's `region`.
+        images: Whether results have an `image`. Without it, a Jetson scales frames down in hardware, so that far fewer
+            bytes pass through the CPU. Boxes are in the source's own pixels either way.
 
     Example:
         >>> with Pipeline(Detector("shapes.onnx"), ["examples/shapes/scene.jpg"]) as pipeline:
@@ -95,6 +103,7 @@ class Pipeline:
         track: Union[bool, Callable[[], Tracker]] = False,
         skip_still: bool = False,
         regions: Optional[Sequence[Any]] = None,
+        images: bool = True,
     ) -> None:
         with packages_explained():
             from yolo_edge.video.looking import Looker
@@ -105,7 +114,8 @@ class Pipeline:
         names = [sources] if isinstance(sources, (str, Path)) else list(sources)
         signals = threading.Condition(), threading.Event()
         is_output = excluding or (lambda _: False)
-        new_tracker, looker = _tracker_maker(track), Looker(detector, wants_weak_boxes=bool(track))
+        new_tracker, self._has_images = _tracker_maker(track), bool(images)
+        looker = Looker(detector, wants_weak_boxes=bool(track), may_scale=not images)
         self.feeds, self.sources = open_feeds(names, regions, capture, timeout, looker, is_output, signals)
         if (track or skip_still) and not all(source.is_video for source in self.sources):
             log.warning("images have no order in time, so they are neither tracked nor skipped; make a video of them")
@@ -121,7 +131,7 @@ class Pipeline:
         done = self._scheduler.next_done()
         if done is None:
             raise StopIteration
-        return Result(done)
+        return Result(done, self._has_images)
 
     def status(self) -> List["Status"]:
         """Return the `Status` of each source. This method is thread-safe."""

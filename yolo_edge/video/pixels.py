@@ -9,8 +9,10 @@ import numpy as np
 from yolo_edge.model.colours import Coding
 from yolo_edge.runtime.frames import Nv12, as_frame
 from yolo_edge.runtime.host.nv12 import nv12_to_bgr
+from yolo_edge.runtime.views.framing import Scaled
 
-Loaded = Union[np.ndarray, Nv12]  # upright, and owned by us. An array is BGR or BGRx, and an Nv12 is one array.
+Image = Union[np.ndarray, Nv12]  # upright, and owned by us. An array is BGR or BGRx, and an Nv12 is one array.
+Loaded = Union[Image, Scaled]
 
 
 class Pending:
@@ -46,12 +48,21 @@ def loaded(pixels: Pixels) -> Loaded:
     return pixels.load() if isinstance(pixels, Pending) else pixels
 
 
-def size_of(pixels: Loaded) -> Tuple[int, int]:
+def image_of(pixels: Loaded) -> Image:
+    return pixels.image if isinstance(pixels, Scaled) else pixels
+
+
+def source_size_of(pixels: Loaded) -> Tuple[int, int]:
+    """Return the frame's width and height before any scaling."""
+    return pixels.framing.source_size if isinstance(pixels, Scaled) else size_of(pixels)
+
+
+def size_of(pixels: Image) -> Tuple[int, int]:
     height, width = planes_of(pixels)[0].shape[:2]
     return width, height
 
 
-def planes_of(pixels: Loaded) -> Tuple[np.ndarray, ...]:
+def planes_of(pixels: Image) -> Tuple[np.ndarray, ...]:
     """Views: an array itself, or NV12's luma and its two-channel chroma of half the width and height."""
     if not isinstance(pixels, Nv12):
         return (pixels,)
@@ -73,13 +84,13 @@ def copy_as_nv12(luma: np.ndarray, chroma: Sequence[np.ndarray], coding: Coding)
 
 
 def as_bgr(pixels: Pixels) -> np.ndarray:
-    frame = loaded(pixels)
+    frame = image_of(loaded(pixels))
     if isinstance(frame, Nv12):
         return nv12_to_bgr(as_frame(frame))
     return cv2.cvtColor(frame, cv2.COLOR_BGRA2BGR) if frame.shape[2] == 4 else frame
 
 
-def turned(pixels: Loaded, degrees_anticlockwise: float) -> Loaded:
+def turned(pixels: Image, degrees_anticlockwise: float) -> Image:
     quarters = round(degrees_anticlockwise / 90) % 4
     if not quarters:
         return pixels

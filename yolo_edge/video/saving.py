@@ -17,7 +17,7 @@ from yolo_edge.video.annotation import draw
 from yolo_edge.video.encoders import CONTAINERS, open_encoder
 from yolo_edge.video.images import IMAGE_SUFFIXES
 from yolo_edge.video.pipeline import Result
-from yolo_edge.video.pixels import loaded, size_of
+from yolo_edge.video.pixels import loaded, source_size_of
 from yolo_edge.video.sources import VIDEO_SUFFIXES, Shot, Source
 
 log = logging.getLogger(__name__)
@@ -108,7 +108,7 @@ class _Video:
 
     def __init__(self, target: Path, first: Shot, inputs: Inputs) -> None:
         assert first.rate is not None and first.seconds is not None
-        is_live, (width, height) = bool(first.source.address), size_of(loaded(first.pixels))
+        is_live, (width, height) = bool(first.source.address), source_size_of(loaded(first.pixels))
         self._target, self._size = target, (width + width % 2, height + height % 2)
         self._file = Growing.new(target) if is_live else Growing.replacing(target, _ANNOTATION, inputs)
         self._encoder = open_encoder(self._file.path, self._size, first.rate, _RECORDED if is_live else _ANNOTATED)

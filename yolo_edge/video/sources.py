@@ -14,6 +14,7 @@ from yolo_edge.video.captures.decoded import Decoded
 from yolo_edge.video.clocks import FileClock
 from yolo_edge.video.images import IMAGE_SUFFIXES, animation_frames, image_kind, read_image
 from yolo_edge.video.pixels import Pixels, as_bgr
+from yolo_edge.video.scaling import Framer
 
 log = logging.getLogger(__name__)
 
@@ -101,8 +102,14 @@ def _folder_sources(folder: Path, is_output: Callable[[Path], bool]) -> List[Sou
 class Shots:
     """Every frame of the sources in turn. Unreadable files in folders are skipped, and counted in `skipped`."""
 
-    def __init__(self, sources: Sequence[Source], capture: str = "auto", timeout: float = 5) -> None:
-        self._sources, self._capture, self._timeout = sources, capture, timeout
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        capture: str = "auto",
+        timeout: float = 5,
+        framer_of: Callable[[Source], Optional[Framer]] = lambda _: None,
+    ) -> None:
+        self._sources, self._capture, self._timeout, self._framer_of = sources, capture, timeout, framer_of
         self.skipped = 0
 
     def __iter__(self) -> Iterator[Shot]:
@@ -121,8 +128,9 @@ class Shots:
             raise YoloEdgeError("none of the files could be read")
 
     def _video_shots(self, source: Source) -> Iterator[Shot]:
-        clock, frames = FileClock(), filter(None, video_frames(source.path, self._capture, self._timeout))
-        for number, (pixels, rate, stamp) in enumerate(frames):
+        clock = FileClock()
+        frames = video_frames(source.path, self._capture, self._timeout, framer=self._framer_of(source))
+        for number, (pixels, rate, stamp) in enumerate(filter(None, frames)):
             yield Shot(source, number, pixels, rate, clock.seconds(stamp, rate))
 
 
@@ -135,23 +143,27 @@ def expected_frames(sources: Sequence[Source]) -> Optional[int]:
 
 
 def video_frames(
-    path: Path, capture: str = "auto", timeout: float = 5, wanted: Callable[[int], bool] = lambda _: True
+    path: Path,
+    capture: str = "auto",
+    timeout: float = 5,
+    wanted: Callable[[int], bool] = lambda _: True,
+    framer: Optional[Framer] = None,
 ) -> Iterable[Optional[Decoded]]:
-    """Every frame of a file. None may stand for one that is not wanted."""
+    """Every frame of a file. None may stand for one that is not wanted. With a `framer`, hardware may scale them."""
     if image_kind(path) == "animation":
         return animation_frames(path)
     if capture == "gstreamer" or (capture == "auto" and not ffmpeg.is_installed()):
-        return gstreamer.file_frames(path, timeout)
+        return gstreamer.file_frames(path, timeout, framer)
     if capture == "auto" and gstreamer.decodes_in_hardware():
-        return _in_hardware_if_possible(path, timeout)
+        return _in_hardware_if_possible(path, timeout, framer)
     return ffmpeg.file_frames(path, wanted)
 
 
-def _in_hardware_if_possible(path: Path, timeout: float) -> Iterator[Optional[Decoded]]:
+def _in_hardware_if_possible(path: Path, timeout: float, framer: Optional[Framer]) -> Iterator[Optional[Decoded]]:
     """FFmpeg knows more formats, and goes on after more kinds of damage."""
     given = 0
     try:
-        for frame in gstreamer.file_frames(path, timeout):
+        for frame in gstreamer.file_frames(path, timeout, framer):
             given += 1
             yield frame
     except YoloEdgeError as error:

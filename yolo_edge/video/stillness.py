@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_edge.runtime.frames import Nv12, Window, as_frame
 from yolo_edge.video.looking import Outlook
-from yolo_edge.video.pixels import Loaded, planes_of
+from yolo_edge.video.pixels import Image, Loaded, image_of, planes_of
 
 Thumbnail = Sequence[np.ndarray]
 
@@ -46,7 +46,7 @@ class Stillness:
         if outlook != self._outlook:
             self._outlook, self._reference, self._inside = outlook, None, _cells_inside(outlook, cell)
         step, self._seconds = seconds - self._seconds, seconds
-        reference, small = self._reference, _thumbnail(pixels, outlook.window, cell)
+        reference, small = self._reference, _thumbnail(image_of(pixels), outlook.window, cell)
         # Only if the next frame will still be in time. The margin is for rounding.
         may_wait = reference is not None and seconds + step - reference.seconds <= LONGEST_REUSE_SECONDS + 1e-3
         if reference is not None and may_wait and not _differs(reference.thumbnail, small, self._inside):
@@ -60,12 +60,12 @@ def _cells_inside(outlook: Outlook, cell: int) -> np.ndarray:
     width, height = outlook.window.size
     inside = np.zeros((height // cell, width // cell), np.uint8)
     if outlook.region is not None:
-        corners = (outlook.region.corners(outlook.size) - outlook.window[:2]) // cell
+        corners = (outlook.region.corners(outlook.size) * outlook.scale - outlook.window[:2]) // cell
         cv2.fillPoly(inside, [corners.clip(-(1 << 15), 1 << 15).astype(np.int32)], [1])
     return inside if inside.any() else inside + 1
 
 
-def _thumbnail(pixels: Loaded, window: Window, cell: int) -> Thumbnail:
+def _thumbnail(pixels: Image, window: Window, cell: int) -> Thumbnail:
     """The mean luma and chroma of each square of `cell` pixels, which is a power of two from 2."""
     if isinstance(pixels, Nv12):
         frame = as_frame(Nv12(*planes_of(pixels))).cropped(window)

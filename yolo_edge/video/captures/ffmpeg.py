@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, Iterator, Optional
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.video.addresses import CAMERA_MODE, KEY_FRAME_WAIT, Address
 from yolo_edge.video.captures.decoded import Connection, Decoded, report_losses, usable_rate
-from yolo_edge.video.pixels import Loaded, Pending, turned
+from yolo_edge.video.pixels import Image, Pending, turned
 
 # FFmpeg would otherwise hold back the first frames to estimate a rate. Lost UDP packets smear the image.
 _NETWORK_OPTIONS = {"rtsp_transport": "tcp", "fpsprobesize": "0", "analyzeduration": "500000"}
@@ -130,7 +130,7 @@ def _as_decoded(frame: Any, stream: Any) -> Decoded:
     return Decoded(pixels, usable_rate(stream.average_rate or stream.guessed_rate), frame.time)
 
 
-def _upright_bgr(frame: Any, matrix: str, rotation: float) -> Loaded:
+def _upright_bgr(frame: Any, matrix: str, rotation: float) -> Image:
     image = frame.to_ndarray(
         format="bgr24",
         src_colorspace=matrix,

@@ -14,6 +14,7 @@ from yolo_edge.video.captures.decoded import Connection, Decoded, report_losses,
 from yolo_edge.video.captures.gst_basics import SINK, launch, load, puller, raise_any_error
 from yolo_edge.video.captures.gst_memory import HARDWARE_MEMORY, PLANES, accept_padding
 from yolo_edge.video.captures.gst_samples import Samples
+from yolo_edge.video.scaling import Framer
 
 _JITTER_BUFFER_MS, _RTSP_OVER_TCP = 100, 4
 _TRY_DECODER, _SKIP_DECODER = 0, 2
@@ -118,12 +119,12 @@ def _start_at_key_frame(_: Any, __: Any, element: Any) -> None:
         element.get_static_pad("sink").add_probe(gst.PadProbeType.BUFFER, screen)
 
 
-def frames(address: Address, timeout: float, stop: threading.Event) -> Connection:
+def frames(address: Address, timeout: float, stop: threading.Event, framer: Optional[Framer] = None) -> Connection:
     """Until the stream ends or `stop` is set. Raises if it fails or stalls."""
-    return _play(address, timeout, stop, at_end=lambda *_: None)
+    return _play(address, timeout, stop, framer, at_end=lambda *_: None)
 
 
-def file_frames(path: Path, timeout: float) -> Iterator[Decoded]:
+def file_frames(path: Path, timeout: float, framer: Optional[Framer] = None) -> Iterator[Decoded]:
     require()
     count, rate = 0, 0.0
 
@@ -136,7 +137,7 @@ def file_frames(path: Path, timeout: float) -> Iterator[Decoded]:
         with path.open("rb", buffering=0) as file:
             is_mjpeg = os.pread(file.fileno(), len(_JPEG_START), 0) == _JPEG_START
             kind, location = ("mjpeg", str(file.fileno())) if is_mjpeg else ("file", path.resolve().as_uri())
-            for frame in _play(Address(kind, location, str(path)), timeout, threading.Event(), at_end):
+            for frame in _play(Address(kind, location, str(path)), timeout, threading.Event(), framer, at_end):
                 count, rate = count + 1, frame.rate
                 yield frame.loaded()  # a file loses no frame, so there is nothing to gain by waiting
     except (YoloEdgeError, OSError) as error:
@@ -144,11 +145,17 @@ def file_frames(path: Path, timeout: float) -> Iterator[Decoded]:
         raise YoloEdgeError(f"{problem}: {error}") from None
 
 
-def _play(address: Address, timeout: float, stop: threading.Event, at_end: Callable[[float, bool], None]) -> Connection:
+def _play(
+    address: Address,
+    timeout: float,
+    stop: threading.Event,
+    framer: Optional[Framer],
+    at_end: Callable[[float, bool], None],
+) -> Connection:
     """`at_end` gets the stream's declared seconds, and whether frames were lost."""
     gst, pipeline = load(), build(address)
     sink, bus = pipeline.get_by_name("frames"), pipeline.get_bus()
-    reader = _SinkReader(sink, timeout)
+    reader = _SinkReader(sink, Samples(timeout, framer))
     try:
         if address.kind == "usb":
             _ask_for_mode(pipeline)
@@ -171,8 +178,8 @@ def _play(address: Address, timeout: float, stop: threading.Event, at_end: Calla
 
 
 class _SinkReader:
-    def __init__(self, sink: Any, timeout: float) -> None:
-        self._sink, self._pull, self.samples = sink, puller(sink), Samples(timeout)
+    def __init__(self, sink: Any, samples: Samples) -> None:
+        self._sink, self._pull, self.samples = sink, puller(sink), samples
         self._rotation: Optional[int] = None
         self.damaged = False
 
