@@ -13,6 +13,7 @@ import numpy as np
 
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.video.captures import ffmpeg, gstreamer
+from yolo_edge.video.captures.gst_basics import shut_down
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class Encoder(abc.ABC):
 def open_encoder(path: Path, size: Tuple[int, int], rate: float, comment: str) -> Encoder:
     """H.264 wherever there is an encoder, else Motion JPEG, which is also what .avi gets. The sides must be even."""
     fraction, wants_h264 = Fraction(rate).limit_denominator(1001), path.suffix.lower() != ".avi"
-    if wants_h264 and gstreamer.decodes_in_hardware() and _works(_HARDWARE_H264):
+    if wants_h264 and gstreamer.converts_in_hardware() and _works(_HARDWARE_H264):
         return _GstreamerEncoder(path, size, fraction, comment, _HARDWARE_H264)
     if ffmpeg.is_installed():
         return _FfmpegEncoder(path, size, fraction, comment, wants_h264)
@@ -119,7 +120,7 @@ def _works(elements: str) -> bool:
         return False
     pipeline.set_state(gst.State.PLAYING)
     outcome = pipeline.get_bus().timed_pop_filtered(_WAIT_NANOSECONDS, gst.MessageType.EOS | gst.MessageType.ERROR)
-    pipeline.set_state(gst.State.NULL)
+    shut_down(pipeline)
     return outcome is not None and outcome.type == gst.MessageType.EOS
 
 
@@ -171,7 +172,7 @@ class _GstreamerEncoder(Encoder):
                 if not self._await(self._gst.MessageType.ERROR | self._gst.MessageType.EOS, _WAIT_NANOSECONDS):
                     raise YoloEdgeError(f"the encoder did not finish {self._path}, whose end may be missing")
         finally:
-            self._pipeline.set_state(self._gst.State.NULL)
+            shut_down(self._pipeline)
             self._file.close()
 
     def _await(self, kinds: Any, nanoseconds: int) -> bool:

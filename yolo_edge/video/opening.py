@@ -113,8 +113,7 @@ def _uses_gstreamer(address: Address, capture: str) -> bool:
             gstreamer.build(address)  # a pipeline that cannot be built would be retried for ever
         except YoloEdgeError as error:
             raise YoloEdgeError(f"{address.shown}: {address.censor(str(error))}") from None
-        where = "hardware" if gstreamer.decodes_in_hardware() else "software"
-        log.info("%s: GStreamer, decoding in %s", address.shown, where)
+        log.info("%s: GStreamer", address.shown)
         return True
     if capture == "gstreamer" or address.kind in ("csi", "gstreamer") or not ffmpeg.is_installed():
         raise YoloEdgeError(f"{address.shown} needs GStreamer; install python3-gi and gstreamer1.0-plugins-good")

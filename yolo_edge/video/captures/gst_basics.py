@@ -1,13 +1,18 @@
-"""Loading GStreamer, building a pipeline, and taking samples from its end."""
+"""Loading GStreamer, building and stopping a pipeline, and taking samples from its end."""
 
 import ctypes
 import functools
+import logging
+import sys
 import threading
 from typing import Any, Callable
 
 from yolo_edge.base.errors import YoloEdgeError
 
+log = logging.getLogger(__name__)
+
 _POLL_SECONDS = 0.1
+_STOP_SECONDS = 2.0
 # Its last sample would keep one more buffer from the decoder's pool.
 SINK = "appsink name=frames max-buffers=1 enable-last-sample=false"
 
@@ -35,6 +40,21 @@ def launch(description: str) -> Any:
         raise YoloEdgeError(f"GStreamer cannot build the pipeline: {getattr(error, 'message', error)}") from None
 
 
+def shut_down(pipeline: Any) -> None:
+    """Stop a pipeline, or abandon it after a wait. After a damaged first frame, JetPack 4's decoder never stops."""
+    if sys.is_finalizing():  # No other thread can run Python any more, so any wait for one would be endless.
+        return
+    stopper = threading.Thread(target=pipeline.set_state, args=(load().State.NULL,), name="yolo-edge stop", daemon=True)
+    try:
+        stopper.start()
+    except RuntimeError:  # Python 3.12 refuses new threads from the first exit handler on.
+        pipeline.set_state(load().State.NULL)
+        return
+    stopper.join(_STOP_SECONDS)
+    if stopper.is_alive():
+        log.warning("GStreamer did not stop a pipeline in %g s, so its memory may stay in use", _STOP_SECONDS)
+
+
 def puller(sink: Any) -> Callable[[], Any]:
     """A function that gives the next sample, or None after a short wait.
 
@@ -57,6 +77,13 @@ def puller(sink: Any) -> Callable[[], Any]:
     sink.connect("new-sample", on_sample)
     sink.connect("eos", lambda _: changed.set())
     return pull
+
+
+def post_error(element: Any, text: str) -> None:
+    """From one of GStreamer's threads, make `raise_any_error` raise."""
+    from gi.repository import GLib
+
+    element.post_message(load().Message.new_error(element, GLib.Error(text), text))
 
 
 def raise_any_error(bus: Any) -> None:

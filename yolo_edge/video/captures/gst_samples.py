@@ -13,7 +13,7 @@ from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.runtime.frames import Nv12
 from yolo_edge.runtime.views.framing import Scaled, Size
 from yolo_edge.video.captures import gst_memory
-from yolo_edge.video.captures.gst_basics import SINK, launch, load, puller, raise_any_error
+from yolo_edge.video.captures.gst_basics import SINK, launch, load, puller, raise_any_error, shut_down
 from yolo_edge.video.captures.gst_memory import Layout
 from yolo_edge.video.pixels import Image, Loaded, Pending, copy_as_nv12, turned
 from yolo_edge.video.scaling import NV12_STEPS, Framer, scaled_size
@@ -129,4 +129,4 @@ class _Converter:
         raise YoloEdgeError(f"a frame was not converted in {timeout:g} s")
 
     def close(self) -> None:
-        self._pipeline.set_state(load().State.NULL)
+        shut_down(self._pipeline)

@@ -1,6 +1,7 @@
 """Frames from GStreamer's appsink, with a Jetson's hardware decoder and converter where they exist."""
 
 import itertools
+import logging
 import math
 import os
 import threading
@@ -11,10 +12,13 @@ from typing import Any, Callable, Iterator, Optional, Tuple
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.video.addresses import CAMERA_MODE, KEY_FRAME_WAIT, Address
 from yolo_edge.video.captures.decoded import Connection, Decoded, report_losses, usable_rate
-from yolo_edge.video.captures.gst_basics import SINK, launch, load, puller, raise_any_error
+from yolo_edge.video.captures.gst_basics import SINK, launch, load, puller, raise_any_error, shut_down
+from yolo_edge.video.captures.gst_decoders import HARDWARE_DECODER, decoder_in, lower_latency
 from yolo_edge.video.captures.gst_memory import HARDWARE_MEMORY, PLANES, accept_padding
-from yolo_edge.video.captures.gst_samples import Samples
+from yolo_edge.video.captures.gst_samples import HARDWARE_CONVERTER, Samples
 from yolo_edge.video.scaling import Framer
+
+log = logging.getLogger(__name__)
 
 _JITTER_BUFFER_MS, _RTSP_OVER_TCP = 100, 4
 _TRY_DECODER, _SKIP_DECODER = 0, 2
@@ -26,6 +30,7 @@ _SOURCES = {
     "network": (_DECODED, "uri"),
     "file": (_DECODED, "uri"),
     "mjpeg": ("fdsrc name=source ! jpegparse ! jpegdec", "fd"),  # a decodebin would stop after one image
+    "h264": (f"filesrc name=source ! qtdemux ! h264parse ! {HARDWARE_DECODER}", "location"),
     "usb": ("v4l2src name=source ! capsfilter name=mode ! decodebin name=decoder", "device"),
     "csi": (f"nvarguscamerasrc name=source ! video/x-raw(memory:NVMM),width={_WIDTH},height={_HEIGHT}", "sensor-id"),
 }
@@ -38,8 +43,13 @@ def has_element(name: str) -> bool:
     return load() is not None and load().ElementFactory.find(name) is not None
 
 
+def converts_in_hardware() -> bool:
+    return has_element(HARDWARE_CONVERTER)
+
+
 def decodes_in_hardware() -> bool:
-    return has_element("nvvidconv")
+    """Whether the elements are installed. Only a decoded frame shows that they work."""
+    return has_element(HARDWARE_DECODER) and converts_in_hardware()
 
 
 def require() -> None:
@@ -58,6 +68,8 @@ def build(address: Address) -> Any:
         source.set_property(key, int(address.location) if address.kind in ("csi", "mjpeg") else address.location)
         if address.kind in ("network", "file", "usb"):
             (pipeline.get_by_name("decoder") or source).connect("autoplug-select", _choose_decoder)
+        if address.kind in ("network", "usb"):
+            pipeline.connect("deep-element-added", lower_latency, address.shown)
         if address.kind == "network":
             source.connect("source-setup", _set_up_rtsp)
             pipeline.connect("deep-element-added", _start_at_key_frame)
@@ -108,14 +120,21 @@ def _expect_one_stream(_: Any, __: Any, element: Any) -> None:
 
 
 def _start_at_key_frame(_: Any, __: Any, element: Any) -> None:
-    """Joined between key frames, an H.265 decoder would make up grey images."""
+    """Joined between key frames, an H.265 decoder would make up grey images.
+
+    The hardware decoder takes a byte stream, whose first frame the parser always marks as a key frame. So on a Jetson
+    the frames are screened before the parser too.
+    """
     gst, factory, seen = load(), element.get_factory(), itertools.count()
 
     def screen(_: Any, probe: Any) -> Any:
         dependent = probe.get_buffer().has_flags(gst.BufferFlags.DELTA_UNIT)
         return gst.PadProbeReturn.DROP if dependent and next(seen) < KEY_FRAME_WAIT else gst.PadProbeReturn.REMOVE
 
-    if factory is not None and "Decoder/Video" in factory.get_metadata("klass"):
+    if factory is None:
+        return
+    feeds_hardware = factory.get_name() in ("h264parse", "h265parse") and decodes_in_hardware()
+    if feeds_hardware or "Decoder/Video" in factory.get_metadata("klass"):
         element.get_static_pad("sink").add_probe(gst.PadProbeType.BUFFER, screen)
 
 
@@ -145,6 +164,11 @@ def file_frames(path: Path, timeout: float, framer: Optional[Framer] = None) -> 
         raise YoloEdgeError(f"{problem}: {error}") from None
 
 
+def h264_frames_in_hardware(path: Path, timeout: float) -> Connection:
+    """Decode an MP4 file with a Jetson's decoder, and with no other if that fails."""
+    return frames(Address("h264", str(path), path.name), timeout, threading.Event())
+
+
 def _play(
     address: Address,
     timeout: float,
@@ -161,9 +185,13 @@ def _play(
             _ask_for_mode(pipeline)
         pipeline.set_state(gst.State.PLAYING)
         deadline = time.monotonic() + timeout
+        is_first_of_camera = address.kind in ("network", "usb", "gstreamer")
         while not stop.is_set():
             frame = reader.next_frame()
             if frame is not None:
+                if is_first_of_camera:
+                    _log_decoder(address, pipeline)
+                    is_first_of_camera = False
                 yield frame
                 deadline = time.monotonic() + timeout
             raise_any_error(bus)
@@ -174,7 +202,15 @@ def _play(
                 raise YoloEdgeError(f"no frame for {timeout:g} s")
     finally:
         reader.samples.close()
-        pipeline.set_state(gst.State.NULL)
+        shut_down(pipeline)
+
+
+def _log_decoder(address: Address, pipeline: Any) -> None:
+    """Only a frame settles which decoder is used, since GStreamer tries the next one if the hardware's fails."""
+    decoder = decoder_in(pipeline)
+    if decoder is not None:
+        where = "in hardware, " if decoder == HARDWARE_DECODER else ""
+        log.info("%s is decoded %sby %s", address.shown, where, decoder)
 
 
 class _SinkReader:
