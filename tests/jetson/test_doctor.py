@@ -88,6 +88,21 @@ def test_a_container_has_a_problem_only_if_its_host_has_a_gpu(examine):
     assert "--runtime nvidia" in fault.fix
 
 
+@pytest.mark.parametrize("name, needs_lsmod", [("Nano", False), ("Xavier NX", False), ("AGX Orin", True)])
+def test_the_decoder_of_jetpack_6_needs_lsmod(examine, tmp_path, monkeypatch, name, needs_lsmod):
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    board = {"machine": lambda root: jetson(root, name)}
+    assert [fault.fix for fault in examine(**board).faults] == ["sudo apt install kmod"] * needs_lsmod
+    write_tree(tmp_path, {"bin/lsmod": "#!/bin/sh"})
+    (tmp_path / "bin/lsmod").chmod(0o755)
+    assert not examine(**board).faults
+
+
+def test_a_converter_alone_is_no_hardware_decoder(examine):
+    assert examine().can.decode_in_hardware
+    assert not examine(elements=HEALTHY["elements"].replace("nvv4l2decoder", "")).can.decode_in_hardware
+
+
 def test_sensors_for_root_only(examine):
     def machine(root):
         make_unreadable(jetson(root, "Nano"), "sys/bus/i2c/devices/*/*/in_power*")
@@ -120,6 +135,7 @@ def test_a_machine_with_no_gpu_has_no_problem(board, emulator):
     emulator.become("none")
     result = command("doctor", "--self-test")
     assert result.returncode == 0 and list(verdicts(result.stdout))[:6] == ["skipped"] * 5 + ["ok"]
+    assert list(verdicts(result.stdout))[7:] == ["skipped"] * 2
     assert "problem" not in result.stdout or os.path.exists("/proc/driver/nvidia/version")
 
 

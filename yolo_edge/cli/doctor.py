@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def main(argv: Optional[Sequence[str]] = None) -> None:
     parser = console.make_parser("yolo-doctor", "Name this machine's stack, and the fix for each usual fault.")
-    explanation = "also compile the CUDA library, check its kernels, and build and run a small engine"
+    explanation = "also check the CUDA kernels, build and run a small engine, and try the video hardware"
     parser.add_argument("--self-test", action="store_true", help=explanation)
     console.run(parser, _doctor, argv)
 

@@ -1,9 +1,10 @@
 """What is installed, what is wrong, and how to put it right."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from yolo_edge.runtime.trt.cuda import fast_precisions
 _REBUILD_PYCUDA = (
     "PATH=/usr/local/cuda/bin:$PATH pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps pycuda"
 )
+_VIDEO_HARDWARE = {"nvv4l2decoder", "nvvidconv"}
+_FIRST_L4T_WITH_LSMOD = 36
 _ELEMENTS_BY_PACKAGE = {
     "gstreamer1.0-plugins-good": ("rtspsrc", "v4l2src", "jpegdec"),
     "gstreamer1.0-plugins-bad": ("h264parse",),
@@ -35,6 +38,7 @@ class Abilities(NamedTuple):
     run_engines: bool
     run_exports: bool
     use_gstreamer: bool
+    decode_in_hardware: bool
 
 
 class Diagnosis(NamedTuple):
@@ -47,12 +51,15 @@ def diagnose(root: Path = ROOT) -> Diagnosis:
     board, found = read_board(root), probe_stack()
     works = {name for name, result in found.items() if result.answer}
     has_engines = "kernels" in works and bool(works & {"TensorRT", "TensorRT-RTX"})
-    can = Abilities("GPU" in works, has_engines, {"ONNX Runtime", "OpenCV"} <= works, "GStreamer" in works)
+    has_exports, has_decoder = {"ONNX Runtime", "OpenCV"} <= works, _elements(found) >= _VIDEO_HARDWARE
+    can = Abilities("GPU" in works, has_engines, has_exports, "GStreamer" in works, has_decoder)
     faults = list(_gpu_faults(root, board, found["GPU"]))
     if board.name or can.use_gpu:
         faults += _toolkit_faults(root, board, found)
     if board.name:
         faults += [*_video_faults(found), *_board_faults(root, board)]
+    if can.decode_in_hardware:
+        faults += _decoder_faults(board)
     if not (can.run_engines or can.run_exports or faults):
         faults.append(Fault("neither backend is installed", "install yolo-edge with its [cpu] extra, or [gpu]"))
     return Diagnosis(_facts(board, found), faults, can)
@@ -122,11 +129,22 @@ def _video_faults(found: Dict[str, Probe]) -> Iterator[Fault]:
         fix = "sudo apt install python3-gi gir1.2-gstreamer-1.0, and make the venv with --system-site-packages"
         yield Fault("without GStreamer there are no CSI cameras and no hardware decoding", fix)
         return
-    present = (found["elements"].answer or "").split()
+    present = _elements(found)
     for package, elements in _ELEMENTS_BY_PACKAGE.items():
         lacking = [element for element in elements if element not in present]
         if lacking:
             yield Fault(f"GStreamer lacks {', '.join(lacking)}", f"sudo apt install {package}")
+
+
+def _elements(found: Dict[str, Probe]) -> Set[str]:
+    return set((found["elements"].answer or "").split()) if "elements" in found else set()
+
+
+def _decoder_faults(board: Board) -> Iterator[Fault]:
+    """From JetPack 6 on, NVIDIA's video libraries run lsmod to learn which GPU driver is loaded."""
+    may_need_lsmod = board.l4t is None or int(board.l4t.partition(".")[0]) >= _FIRST_L4T_WITH_LSMOD
+    if may_need_lsmod and shutil.which("lsmod") is None:
+        yield Fault("lsmod is not on the PATH, so the hardware decoder may give no frames", "sudo apt install kmod")
 
 
 def _board_faults(root: Path, board: Board) -> Iterator[Fault]:

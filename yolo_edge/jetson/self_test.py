@@ -47,6 +47,10 @@ def self_test(can: Abilities) -> Iterator[Outcome]:
         yield _attempt("ONNX Runtime", no_exports, functools.partial(in_child_process, _find_shapes, EXPORT))
         model = next((path for path in engines.values() if path.exists()), EXPORT)
         yield _attempt("camera path", no_cameras, functools.partial(in_child_process, _check_camera, model))
+        no_decoder = None if can.decode_in_hardware else "GStreamer has no hardware decoder"
+        yield _attempt("H.264 decoder", no_decoder, functools.partial(in_child_process, _check_video, "check_decoder"))
+        check_scaling = functools.partial(in_child_process, _check_video, "check_scaling", model)
+        yield _attempt("frame scaling", no_decoder or no_cameras, check_scaling)
 
 
 def _attempt(step: str, obstacle: Optional[str], work: Callable[[], str]) -> Outcome:
@@ -70,6 +74,12 @@ def _check_kernel(check: str) -> str:
     from yolo_edge.jetson import kernel_check  # which needs OpenCV
 
     return getattr(kernel_check, check)(description.load(EXPORT)[1].model)
+
+
+def _check_video(check: str, *arguments: Path) -> str:
+    from yolo_edge.jetson import video_check  # which needs OpenCV
+
+    return getattr(video_check, check)(*arguments)
 
 
 def _check_engine(precision: str, path: Path) -> str:
@@ -103,7 +113,7 @@ def _check_camera(model: Path) -> str:
     from yolo_edge.video.captures import gstreamer
 
     endings = {"BGR": "BGR", "NV12": "NV12", "YUY2": "YUY2"}
-    if gstreamer.decodes_in_hardware():
+    if gstreamer.converts_in_hardware():
         endings["NVMM"] = "NV12 ! nvvidconv ! video/x-raw(memory:NVMM),format=NV12"
     for pixel_format, ending in endings.items():
         source = f"gst:videotestsrc pattern=red ! video/x-raw,width=640,height=480,format={ending}"
