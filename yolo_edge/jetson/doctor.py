@@ -58,7 +58,7 @@ def diagnose(root: Path = ROOT) -> Diagnosis:
         faults += _toolkit_faults(root, board, found)
     if board.name:
         faults += [*_video_faults(found), *_board_faults(root, board)]
-    if can.decode_in_hardware:
+    if board.name and can.decode_in_hardware:
         faults += _decoder_faults(board)
     if not (can.run_engines or can.run_exports or faults):
         faults.append(Fault("neither backend is installed", "install yolo-edge with its [cpu] extra, or [gpu]"))
