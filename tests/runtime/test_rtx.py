@@ -44,8 +44,8 @@ def test_a_models_pools_build_alone(rtx, exported, name):
     content, described = description.load(exported(name))
     tensorrt = load_tensorrt("tensorrt_rtx")
     builder = tensorrt.start("Builder")
-    network, _parser = tensorrt.parse(builder, _pools_alone(without_decode(content, described.model, keep_shapes=True)))
-    assert network.num_inputs == network.num_outputs == 3 and min(network.get_input(2).shape) == 1
+    network, _parser = tensorrt.parse(builder, _pools_alone(without_decode(content, described.model)))
+    assert network.num_outputs == 3
     assert builder.build_serialized_network(network, tensorrt.configure(builder, "fp32", None))
 
 

@@ -13,6 +13,7 @@ from yolo_edge.model.spec import Model
 
 PRODUCER = "yolo-edge"
 DECODE_PREFIX = "decode/"  # of the name of every node and constant in an export's decode
+FLOAT, INT64 = 1, 7  # tensor types
 
 _SCHEMA = {
     "Model": {"graph": (7, "Graph")},

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from yolo_edge.base.errors import NoTacticError, YoloEdgeError
 from yolo_edge.base.files import replacing
-from yolo_edge.model.onnx_file import with_empty_graph, without_decode
+from yolo_edge.model.onnx_file import FLOAT, with_empty_graph, without_decode
 from yolo_edge.model.settings import Settings
 from yolo_edge.model.spec import Model
 from yolo_edge.plugins.abi import OUTPUT_NAMES, SETTINGS_INPUT, kernel_config, settings_width
@@ -23,7 +23,7 @@ from yolo_edge.runtime.trt.cuda_graph import batch_sizes
 log = logging.getLogger(__name__)
 
 _MIN_WORKSPACE_BYTES, _MAX_WORKSPACE_BYTES = 256 << 20, 8 << 30
-_SHAPE_KEEPERS = ("Add", "QuantizeLinear", "DequantizeLinear")  # which INT8 adds, with no record of their shapes
+_POOLED_SHAPE = 1, 128, 20, 20  # as in a small model's SPP block
 
 
 class Recipe(NamedTuple):
@@ -36,9 +36,8 @@ class Recipe(NamedTuple):
 
 
 def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: Model, recipe: Recipe) -> bytes:
-    message = without_decode(export, model, keep_shapes=True)
+    message = without_decode(export, model)
     external_tactics = recipe.remedies.external_tactics or _pools_need_cudnn(tensorrt, gpu, message, recipe)
-    del message.graph.value_info[:]
     ranges = {}
     if recipe.precision == "int8":
         leave_in_float(message.graph, recipe.remedies.float_layers)
@@ -96,20 +95,16 @@ def _pools_need_cudnn(tensorrt: TensorRt, gpu: Optional[Gpu], message: Any, reci
 
 
 def _pools_alone(message: Any) -> Optional[bytes]:
-    """A graph in which each max pool has an input of its own, for one image. None if there is no pool."""
-    types = {value.name: value.type.tensor_type for value in message.graph.value_info}
+    """A graph of the model's max pools, which all read one input. None if it has no pool."""
     alone = with_empty_graph(message)
-    for node in message.graph.node:
-        if node.op_type in _SHAPE_KEEPERS and node.input[0] in types:
-            types.setdefault(node.output[0], types[node.input[0]])
-        elif node.op_type == "MaxPool" and node.input[0] in types:
-            known, pool = types[node.input[0]], alone.graph.node.add()
-            pool.CopyFrom(node)
-            pool.input[0] = f"{node.name}/input"
-            source = alone.graph.input.add(name=pool.input[0]).type.tensor_type
-            source.elem_type = alone.graph.output.add(name=pool.output[0]).type.tensor_type.elem_type = known.elem_type
-            for side in (1, *(dimension.dim_value for dimension in known.shape.dim[1:])):
-                source.shape.dim.add(dim_value=side)
+    source = alone.graph.input.add(name="pooled").type.tensor_type
+    source.elem_type = FLOAT
+    for side in _POOLED_SHAPE:
+        source.shape.dim.add(dim_value=side)
+    alone.graph.node.extend([node for node in message.graph.node if node.op_type == "MaxPool"])
+    for pool in alone.graph.node:
+        pool.input[0] = "pooled"
+        alone.graph.output.add(name=pool.output[0]).type.tensor_type.elem_type = FLOAT
     return alone.SerializeToString() if alone.graph.node else None
 
 

@@ -8,8 +8,8 @@ from typing import Any, List, NamedTuple, Optional, Sequence
 
 from yolo_edge.model.heads.anchor_free import AnchorFreeLayout
 from yolo_edge.model.heads.layout import Layout
-from yolo_edge.model.onnx_file import attribute, with_empty_graph
-from yolo_edge.runtime.ort.rewrites.editing import FLOAT, INT64, Editor, is_plain_conv
+from yolo_edge.model.onnx_file import FLOAT, INT64, attribute, with_empty_graph
+from yolo_edge.runtime.ort.rewrites.editing import Editor, is_plain_conv
 
 
 class BoxBranches(NamedTuple):

@@ -9,11 +9,10 @@ from typing import Any, Dict, List, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
-from yolo_edge.model.onnx_file import attribute, drop_unused
+from yolo_edge.model.onnx_file import FLOAT, INT64, attribute, drop_unused
 
 Operand = Union[str, np.ndarray, List[int]]  # a tensor's name, or a new constant
 
-FLOAT, INT64 = 1, 7  # tensor types
 _DTYPES = {FLOAT: "<f4", INT64: "<i8"}
 _INT, _INTS = 2, 7  # attribute types
 _ELEMENTWISE = ("HardSigmoid", "LeakyRelu", "Mul", "Relu", "Sigmoid", "Softplus", "Tanh")  # the parts of activations
