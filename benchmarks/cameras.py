@@ -10,8 +10,9 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Callable, Dict, List
+from typing import Any
 
 import numpy as np
 
@@ -34,8 +35,8 @@ class Run:
         scope.callback(self.flaky.kill)
         urls = [*map(steady.url, range(3)), self.flaky.url()]
         self.pipeline = scope.enter_context(Pipeline(detector, urls, capture=capture, timeout=TIMEOUT, track=True))
-        self.counts: Dict[str, int] = collections.Counter()
-        self.ids: Dict[str, int] = collections.Counter()  # the highest of each source
+        self.counts: dict[str, int] = collections.Counter()
+        self.ids: dict[str, int] = collections.Counter()  # the highest of each source
         self.ages: Any = collections.deque(maxlen=0)
         threading.Thread(target=self._consume, daemon=True).start()
         self.seconds_until(lambda: all(status.state == "online" for status in self.pipeline.status()))
@@ -58,7 +59,7 @@ class Run:
     def flaky_is(self, state: str) -> float:
         return self.seconds_until(lambda: self.pipeline.status()[3].state == state)
 
-    def steady_rates(self, seconds: float) -> List[float]:
+    def steady_rates(self, seconds: float) -> list[float]:
         names, before = [status.source for status in self.pipeline.status()[:3]], dict(self.counts)
         time.sleep(seconds)
         return [round((self.counts[name] - before[name]) / seconds, 1) for name in names]
@@ -82,7 +83,7 @@ def recovery(scope: contextlib.ExitStack, detector: Detector, capture: str) -> N
 class TimedDetector(Detector):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.seconds: List[float] = []
+        self.seconds: list[float] = []
 
     def upload(self, frames: list) -> Callable[[], list]:
         run = super().upload(frames)

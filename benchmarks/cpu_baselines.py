@@ -2,18 +2,18 @@
 
 cpu_baselines.py EXPORT.onnx IMAGE THEIRS.onnx     the framework's own 640x640 export, on the same ONNX Runtime
 cpu_baselines.py EXPORT.onnx IMAGE THEIRS.pt       the ultralytics package's predict, which must be installed
-cpu_baselines.py EXPORT.onnx IMAGE WEIGHTS CFG     a Darknet model in OpenCV 4's dnn module
+cpu_baselines.py EXPORT.onnx IMAGE WEIGHTS CFG     a Darknet model in the dnn module of OpenCV 4, which must be on PYTHONPATH
 """
 
 import os
 import sys
-from typing import Any, Tuple
+from typing import Any
 
 import cv2
 import numpy as np
 import onnxruntime
-from baselines import CONF, FULL_HD, IOU, Detect, compare, usual_anchor_free_boxes, usual_boxes, usual_input
 
+from baselines import CONF, FULL_HD, IOU, Detect, compare, usual_anchor_free_boxes, usual_boxes, usual_input
 from yolo_edge import Detector
 
 
@@ -37,7 +37,7 @@ def in_ultralytics(path: str) -> Detect:
     return detect
 
 
-def on_opencv(weights: str, cfg: str, size: Tuple[int, int]) -> Detect:
+def on_opencv(weights: str, cfg: str, size: tuple[int, int]) -> Detect:
     model = cv2.dnn.DetectionModel(weights, cfg)
     model.setInputParams(1 / 255, size, swapRB=True)
     return lambda frame: model.detect(frame, CONF, IOU)[0]

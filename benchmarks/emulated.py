@@ -13,8 +13,9 @@ import threading
 import time
 import timeit
 import types
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 

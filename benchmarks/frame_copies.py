@@ -10,8 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Callable, List
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 STREAMS, RATE, WARM_UP_SECONDS, SECONDS = 8, 4, 2, 4
@@ -41,11 +42,11 @@ def measure_pipeline(export: str, stream: str, frames_a_second: str) -> None:
     from yolo_edge import Detector, Pipeline
 
     class Waiting(Detector):
-        def __call__(self, frames: List[Any]) -> List[Any]:
+        def __call__(self, frames: list[Any]) -> list[Any]:
             time.sleep(len(frames) / float(frames_a_second))
             return [None] * len(frames)
 
-        def upload(self, frames: List[Any]) -> Callable[[], List[Any]]:
+        def upload(self, frames: list[Any]) -> Callable[[], list[Any]]:
             return lambda: self(frames)
 
     def consume(seconds: float) -> None:

@@ -10,8 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Iterator, List, Tuple
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def curve(fp32: Path, calibration: str, shares: str, out: Path) -> Iterator[str]
         yield f"{100 * form.share:.1f}% of traffic"
 
 
-def detections(path: Path, data: str, half: bool = False) -> Tuple[Model, list, list]:
+def detections(path: Path, data: str, half: bool = False) -> tuple[Model, list, list]:
     """With `half`, by the graph that a strongly typed TensorRT is given."""
     content, (model, *_) = description.load(path)
     graph = without_decode(content, model).SerializeToString()
@@ -74,7 +74,7 @@ def average_precisions(model: Model, truths: list, results: list, draws: int = D
     return np.array([score([truths[i] for i in pick], [results[i] for i in pick], model).ap for pick in picks])
 
 
-def main(calibration: str, data: str, models: List[str], options: List[str]) -> None:
+def main(calibration: str, data: str, models: list[str], options: list[str]) -> None:
     shares = [option.partition("=")[2] for option in options if option.startswith("--curve=")]
     flags = ["--int8", "--calib", calibration, *(option for option in options if option != "--fp16")]
     for model in models:

@@ -8,8 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Callable, Dict, List
 
 import cv2
 import numpy as np
@@ -40,7 +40,7 @@ def compare(detector: Detector, video: str) -> None:
     print(f"{kept} of {objects} objects kept, {extra} stale")
 
 
-def scenes() -> Dict[str, Callable[[float], np.ndarray]]:
+def scenes() -> dict[str, Callable[[float], np.ndarray]]:
     ground = yard(SIZE)
     return {
         "still, noise of 3 levels": lambda _: filmed(ground, 3),
@@ -56,7 +56,7 @@ def scenes() -> Dict[str, Callable[[float], np.ndarray]]:
     }
 
 
-def encode(frames: List[np.ndarray], path: Path, crf: int) -> Path:
+def encode(frames: list[np.ndarray], path: Path, crf: int) -> Path:
     """With a key frame each second, at which compression noise changes all at once."""
     source = ["-f", "rawvideo", "-pix_fmt", "bgr24", "-s", "{}x{}".format(*SIZE), "-r", str(RATE), "-i", "-"]
     options = f"-c:v libx264 -preset superfast -crf {crf} -g {RATE} -pix_fmt yuv420p".split()
@@ -64,7 +64,7 @@ def encode(frames: List[np.ndarray], path: Path, crf: int) -> Path:
     return path
 
 
-def count_runs(frames: List[np.ndarray]) -> str:
+def count_runs(frames: list[np.ndarray]) -> str:
     stillness, outlook = Stillness(), Outlook(SIZE, None, Window(0, 0, *SIZE), 2, ())
     started = time.thread_time()
     runs = sum(not stillness.is_still(frame, number / RATE, outlook) for number, frame in enumerate(frames))

@@ -5,8 +5,9 @@ The folder holds s2l1.avi, and gt.txt with its people in MOT format. Needs SciPy
 
 import sys
 import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Callable, Iterable, List, NamedTuple, Sequence, Tuple
+from typing import NamedTuple
 
 import numpy as np
 import supervision
@@ -17,7 +18,7 @@ from yolo_edge import Detections, Detector, Pipeline, Tracker
 from yolo_edge.video.tracking.tracker import WEAKEST_SCORE
 
 PERSON, CONF, RATE = 0, 0.25, 10
-Labelled = Tuple[np.ndarray, np.ndarray]  # a frame's boxes and their ids
+Labelled = tuple[np.ndarray, np.ndarray]  # a frame's boxes and their ids
 
 
 class Scores(NamedTuple):
@@ -28,7 +29,7 @@ class Scores(NamedTuple):
         return f"IDF1 {self.idf1:.1f}, {self.ids} ids"
 
 
-def read_truth(path: Path) -> List[Labelled]:
+def read_truth(path: Path) -> list[Labelled]:
     rows = np.loadtxt(path, delimiter=",")
     frames = (rows[rows[:, 0] == number] for number in range(1, int(rows[:, 0].max()) + 1))
     return [(np.hstack([own[:, 2:4], own[:, 2:4] + own[:, 4:6]]), own[:, 1].astype(int)) for own in frames]
@@ -50,7 +51,7 @@ def confirmed_people(found: Detections) -> Labelled:
     return people.xyxy, people.track_ids
 
 
-def ours(frames: Iterable[Detections], step: int) -> List[Labelled]:
+def ours(frames: Iterable[Detections], step: int) -> list[Labelled]:
     """As Pipeline calls it."""
     tracker = Tracker()
     return [
@@ -59,7 +60,7 @@ def ours(frames: Iterable[Detections], step: int) -> List[Labelled]:
     ]
 
 
-def theirs(frames: Iterable[Detections], conf: float, **settings: float) -> List[Labelled]:
+def theirs(frames: Iterable[Detections], conf: float, **settings: float) -> list[Labelled]:
     tracker, labelled = ByteTrackTracker(**settings), []
     for found in frames:
         tracked = tracker.update(as_supervision(found[(found.class_ids == PERSON) & (found.scores > conf)]))
@@ -81,7 +82,7 @@ def compare(frames: Sequence[Detections], truth: Sequence[Labelled]) -> None:
             print(f"  ByteTrack above {conf}: {score(labels, default)}; told the rate: {score(labels, told)}")
 
 
-def walkers(count: int = 20, frames: int = 500) -> List[Detections]:
+def walkers(count: int = 20, frames: int = 500) -> list[Detections]:
     """Each is missed in one frame of twenty."""
     random = np.random.RandomState(0)
     starts, speeds = random.uniform(0, 1000, (count, 2)), random.uniform(-3, 3, (count, 2))

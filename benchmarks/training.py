@@ -13,12 +13,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any
 
 import cv2
-import pets
 
+import pets
 from yolo_edge import Detector
 from yolo_edge.evaluation import assess
 from yolo_edge.export import export_file

@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 
 from pets import write_first_frames, write_later_frames
-
 from yolo_edge.calibration.tuning import tune
 from yolo_edge.evaluation import assess
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from baselines import CONF, FULL_HD, IOU, Detect, compare, usual_boxes, usual_input
 
+from baselines import CONF, FULL_HD, IOU, Detect, compare, usual_boxes, usual_input
 from yolo_edge import Detector
 from yolo_edge.runtime.trt.api import TensorRt, installed_libraries, load_tensorrt
 from yolo_edge.runtime.trt.cuda import Gpu

@@ -8,6 +8,6 @@ from yolo_edge import Detector
 
 video = cv2.VideoCapture(sys.argv[2])
 with Detector(sys.argv[1]) as detector:
-    while (frame := video.read()[1]) is not None:
-        found = detector(frame)
+    while video.grab():
+        found = detector(video.retrieve()[1])
         print(found.names, found.xyxy.round().tolist())

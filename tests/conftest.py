@@ -13,6 +13,7 @@ import pytest
 from tests import support
 from tests.doubles import pycuda, toolkit
 from tests.doubles.gpu import EmulatedGpu
+from yolo_edge.base import pythons
 from yolo_edge.plugins import build
 from yolo_edge.runtime.builder import engine as builder
 from yolo_edge.runtime.trt.api import load_tensorrt
@@ -20,11 +21,15 @@ from yolo_edge.video.captures import gstreamer
 
 # These need the [test] extra, and so a workstation. All others run on a board's Python too.
 WORKSTATION_TESTS = [
-    *("calibration", "evaluation", "export", "training", "test_docs.py", "test_examples.py"),
-    *("cli/test_kills.py", "doubles/test_emulator.py", "jetson/test_report.py", "plugins/test_build.py"),
+    *("calibration", "evaluation", "export"),
+    *("doubles/test_emulator.py", "jetson/test_report.py", "plugins/test_build.py"),
     *(f"runtime/test_{name}.py" for name in ("anchor_free", "api_names", "deepstream", "rewrites", "rtx", "triton")),
 ]
-collect_ignore = WORKSTATION_TESTS if sys.version_info < (3, 10) else []
+TESTS_THAT_TRAIN = ["training", "test_docs.py", "test_examples.py", "cli/test_kills.py"]
+if not (pythons.can_export() and importlib.util.find_spec("torch")):
+    collect_ignore = WORKSTATION_TESTS + TESTS_THAT_TRAIN
+elif sys.version_info < pythons.TRAINING_PYTHON:
+    collect_ignore = TESTS_THAT_TRAIN
 
 
 def pytest_addoption(parser):

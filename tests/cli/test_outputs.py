@@ -133,6 +133,7 @@ def probe(path, entries):
 
 @pytest.mark.parametrize("suffix", sorted(encoders.CONTAINERS))
 def test_video_keeps_its_colours_times_and_mark(capture, tmp_path, monkeypatch, suffix):
+    need(shutil.which("ffmpeg") and shutil.which("ffprobe"), "ffmpeg")
     monkeypatch.setattr(ffmpeg, "is_installed", lambda: capture == "ffmpeg")
     path, image, times = tmp_path / f"vid\udce9o{suffix}", scene(1, (1282, 720))[0], [0, 0.1, 0.2, 0.7, 0.8, 1.5]
     encoder = encoders.open_encoder(path, (1282, 720), 10, saving._ANNOTATED)

@@ -5,7 +5,6 @@ import random
 import re
 import shutil
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -13,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.export.models import HEAD, cfg, conv, darknet_files, heads_of, model_of, random_images, randomize
+from tests.opencv_darknet import run_in_opencv
 from tests.support import SAMPLE
 from yolo_edge import YoloEdgeError
 from yolo_edge.export import export_file
@@ -115,9 +115,7 @@ def test_layers_agree_with_opencv(tmp_path, case):
     weights = darknet_files(tmp_path, cfg(OPENCV_CASES[case]))
     export = export_file(weights, tmp_path / "model.onnx", batch=2)
     images = random_images(model_of(export))
-    net = cv2.dnn.readNetFromDarknet(str(tmp_path / "model.cfg"), str(weights))
-    net.setInput(images)
-    expected = net.forward([name for name in net.getLayerNames() if name.startswith("conv")][-1])
+    expected, _ = run_in_opencv(tmp_path / "model.cfg", weights, images)
     np.testing.assert_allclose(heads_of(export, images)[0], expected, atol=2e-4)
 
 

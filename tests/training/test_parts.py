@@ -7,18 +7,19 @@ import pytest
 import torch
 
 from tests.support import SAMPLE, data
+from yolo_edge.data.augmentation import Augmenter, View
+from yolo_edge.data.examples import CERTAINTY, CLASS, Example
 from yolo_edge.export import HeadSpec
+from yolo_edge.export.learning import rate_factor
 from yolo_edge.export.readers.darknet.cfg import cfg_text, parse_cfg, read_cfg
 from yolo_edge.export.readers.darknet.graph import build_darknet
 from yolo_edge.model.heads.anchor_based import AnchorHead
 from yolo_edge.model.spec import Model, Nms
 from yolo_edge.training import Recipe, anchors
 from yolo_edge.training.assignment import assign
-from yolo_edge.training.augmentation import Augmenter, View
 from yolo_edge.training.darknet import scale_width
-from yolo_edge.training.examples import CERTAINTY, CLASS, Example
-from yolo_edge.training.learner import rate_factor
 from yolo_edge.training.loss import complete_iou, decode, detection_loss
+from yolo_edge.training.recipe import strengths_of
 from yolo_edge.training.regularizers import adversarial, drop_blocks
 from yolo_edge.training.start import find_layers, read_start, with_classes
 
@@ -47,7 +48,7 @@ def test_boxes_follow_their_pixels(seed):
         image[top:bottom, left:right, kind] = 255
         sources.append(Example(image, np.array([[left, top, right, bottom, kind, 1]], np.float32)))
     before = [source.boxes.copy() for source in sources]
-    augmenter = Augmenter(model_with(), Recipe(colour=0, mixup=0, mosaic=0.7), random)
+    augmenter = Augmenter(model_with(), strengths_of(Recipe(colour=0, mixup=0, mosaic=0.7)), random)
     for image, boxes in augmenter.samples(sources, View(*SIZE, zoom=random.uniform(0.5, 1))):
         columns, rows = np.meshgrid(np.arange(SIZE[0]) + 0.5, np.arange(SIZE[1]) + 0.5)
         for kind in range(3):
@@ -64,7 +65,9 @@ def test_a_turned_box_still_holds_its_object_and_mixup_keeps_both_sets():
     image = np.zeros((96, 128, 3), np.uint8)
     image[30:60, 40:90] = 255
     source = Example(image, np.array([[40, 30, 90, 60, 0, 1]], np.float32))
-    augmenter = Augmenter(model_with(), Recipe(colour=0, mosaic=0, mixup=1, rotation=45), np.random.default_rng(0))
+    augmenter = Augmenter(
+        model_with(), strengths_of(Recipe(colour=0, mosaic=0, mixup=1, rotation=45)), np.random.default_rng(0)
+    )
     for blend, boxes in augmenter.samples([source] * 10, View(*SIZE)):
         assert len(boxes) == 2 and ((blend > 100) & (blend < 155)).sum() > 100
         for left, top, right, bottom in boxes[:, :4].round().astype(int):

@@ -16,6 +16,7 @@ import pytest
 import torch
 
 from tests.export.models import cfg, conv, heads_of, model_of, random_images
+from tests.opencv_darknet import run_in_opencv
 from tests.support import ROOT, SAMPLE, assert_same_objects, command, data, rows_of, scene, start, write_video
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.evaluation.matching import overlaps
@@ -55,9 +56,8 @@ def test_a_student_learns_from_its_teacher(student):
 
 def test_its_darknet_files_give_the_same_boxes_in_opencv(student):
     weights, image = student.checkpoint.with_suffix(".weights"), scene(3)[0]
-    network = cv2.dnn.readNetFromDarknet(str(weights.with_suffix(".cfg")), str(weights))
-    network.setInput(cv2.dnn.blobFromImage(image, 1 / 255, (96, 64), swapRB=True))
-    rows = np.concatenate(network.forward(network.getUnconnectedOutLayersNames()))
+    images = cv2.dnn.blobFromImage(image, 1 / 255, (96, 64), swapRB=True)
+    rows = np.concatenate(run_in_opencv(weights.with_suffix(".cfg"), weights, images)[1])
     cells, classes = np.nonzero(rows[:, 5:] > 0.25)
     corners = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2]).clip(0, 1) * (
         320,
@@ -183,7 +183,7 @@ def test_two_processes_share_one_run(exported, tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("epoch 2/2") == done.stdout.count("model-labelled") == 1
     (pixels, weights), (other_pixels, other_weights) = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
-    assert not torch.equal(pixels, other_pixels) and all(map(torch.equal, weights, other_weights))
+    assert not torch.equal(pixels, other_pixels) and all(map(torch.equal, weights, other_weights, strict=False))
     with Detector(tmp_path / "m.onnx") as detector:
         assert set(detector(scene(1)[0]).names) == set(NAMES)
 

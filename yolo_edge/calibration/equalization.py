@@ -42,7 +42,7 @@ class _GroupErrors:
         is_fixed = (self.numbers == FIXED).all()  # a gain would move the lowest value
         self._lowest = min(own.lowest for own in histograms) if is_fixed and can_shift(group) else None
         used = np.flatnonzero(importance.any(axis=0))
-        peak = min(used[-1] + 1, BIN_COUNT - 1) if len(used) else int(MAGNITUDES.searchsorted(1))
+        peak = min(int(used[-1]) + 1, BIN_COUNT - 1) if len(used) else int(MAGNITUDES.searchsorted(1))
         self._limits = range(peak, max(peak - _SEARCHED_BINS, -1), -1)
 
     def grid(self, limit: int) -> Grid:

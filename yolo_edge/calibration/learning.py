@@ -10,16 +10,15 @@ from torch import Tensor
 from yolo_edge.base.progress import progress
 from yolo_edge.calibration.statistics import head_costs
 from yolo_edge.calibration.student import Student
+from yolo_edge.data.augmentation import Augmenter, Strengths, View
+from yolo_edge.data.examples import COLUMNS, Example
+from yolo_edge.export.learning import as_input, as_pixels, rate_factor
 from yolo_edge.export.torch_graph import TorchGraph
 from yolo_edge.model.spec import Model
-from yolo_edge.training.augmentation import Augmenter, View, as_input, as_pixels
-from yolo_edge.training.examples import COLUMNS, Example
-from yolo_edge.training.learner import rate_factor
-from yolo_edge.training.recipe import Recipe
 
 # Low, since nearly all of a gradient is the noise of rounding. Three times these rates lose more than they win.
 _RATES = {"scales": 0.002, "kernels": 3e-5, "biases": 1e-4}
-_AUGMENTATION = Recipe(mosaic=0.7, mixup=0, zoom=1.5)
+_AUGMENTATION = Strengths(mosaic=0.7, mixup=0, zoom=1.5, rotation=0, flip=0.5, colour=0.5)
 _IMAGES_AT_ONCE = 8
 
 

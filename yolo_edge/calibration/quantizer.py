@@ -21,13 +21,13 @@ from yolo_edge.calibration.statistics import Statistics
 from yolo_edge.calibration.student import Student
 from yolo_edge.calibration.traffic import Traffic
 from yolo_edge.evaluation.footage import Footage
+from yolo_edge.export.learning import best_device
 from yolo_edge.export.passes import editing as edit
 from yolo_edge.export.passes import tidy
 from yolo_edge.export.torch_graph import TorchGraph
 from yolo_edge.model.spec import Model
 from yolo_edge.runtime.frames import as_frame
 from yolo_edge.runtime.host.preprocess import Preprocessor
-from yolo_edge.training.machine import best_device
 
 log = logging.getLogger(__name__)
 

@@ -49,8 +49,7 @@ def main(argv: Optional[Sequence[str]] = None) -> None:
 
 
 def _detect(args: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
+    from yolo_edge.base.progress import Bar
     from yolo_edge.video.annotation import show
     from yolo_edge.video.feeds import FileFeed
     from yolo_edge.video.saving import is_earlier_result
@@ -85,7 +84,7 @@ def _detect(args: argparse.Namespace) -> None:
         )
         silent = (args.json in (None, "-") and sys.stdout.isatty()) or not os.isatty(2) or live
         total = None if silent else expected_frames(sources)
-        bar = scope.enter_context(tqdm(total=total, unit=" frames", leave=False, disable=silent))
+        bar = scope.enter_context(Bar(total=total, unit=" frames", leave=False, disable=silent))
         for result in pipeline:
             if args.json is None:
                 console.say(_tally(result))

@@ -11,6 +11,7 @@ from typing import Any, Dict, Optional, Sequence
 from yolo_edge.base import console
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.base.outputs import Inputs
+from yolo_edge.base.pythons import can_export
 from yolo_edge.cli import arguments, workstation
 from yolo_edge.model.description import description_path, is_export_or_engine, is_foreign, require_target
 from yolo_edge.model.heads.anchor_based import DECODES
@@ -139,7 +140,7 @@ def _export_path(model: Path, given: Optional[Path]) -> Path:
 
 
 def _require_workstation(model: Path) -> None:
-    if is_foreign(model) and (workstation.is_too_old() or not all(map(importlib.util.find_spec, ("torch", "onnx")))):
+    if is_foreign(model) and not (can_export() and all(map(importlib.util.find_spec, ("torch", "onnx")))):
         raise YoloEdgeError(
             f"{model} is not an export of yolo-edge, and converting it needs Python 3.10 and the [export] extra; "
             "use a workstation, and copy the two files that it writes"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Dict, Optional, Sequence
 
 from yolo_edge.base import console, tables
+from yolo_edge.base.pythons import require_training_python
 from yolo_edge.cli import arguments, workstation
 from yolo_edge.model.heads.anchor_based import DECODES
 
@@ -74,6 +75,7 @@ def _add_recipe(group: Any) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
+    require_training_python()
     workstation.prepare("training")
     from yolo_edge.training import Recipe, train
 

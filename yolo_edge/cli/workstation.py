@@ -1,20 +1,16 @@
 """What the commands that need PyTorch have in common."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Optional
 
 from yolo_edge.base.errors import YoloEdgeError
-
-
-def is_too_old() -> bool:
-    return tuple(sys.version_info) < (3, 10)
+from yolo_edge.base.pythons import can_export
 
 
 def prepare(job: str) -> None:
     """Call it before torch is imported."""
-    if is_too_old():
+    if not can_export():
         raise YoloEdgeError(f"{job} needs Python 3.10 and torch, from the [export] extra; use a workstation")
     # Idle OpenMP threads spin, and on a busy machine keep the core from the one they wait for. Read as torch loads.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -49,7 +49,8 @@ def _k_means(sides: np.ndarray, count: int, random: np.random.Generator) -> np.n
     for _ in range(_ROUNDS):
         nearest = mismatch(sides, anchors).argmin(axis=1)
         for cluster in np.unique(nearest):
-            anchors[cluster] = np.exp(np.log(sides[nearest == cluster]).mean(axis=0))
+            log_sides = np.log(sides[nearest == cluster])
+            anchors[cluster] = np.exp(log_sides.mean(axis=0))
     return anchors
 
 

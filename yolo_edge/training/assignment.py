@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from yolo_edge.data.examples import CERTAINTY, CORNERS
 from yolo_edge.model.heads.anchor_based import AnchorHead
 from yolo_edge.training.anchors import MAX_RATIO, mismatch
-from yolo_edge.training.examples import CERTAINTY, CORNERS
 
 # A cell of a coarser head spans several smaller objects, and would learn a box that lies between them.
 _SMALLEST_IN_CELLS = 0.75
@@ -24,7 +24,7 @@ class Targets(NamedTuple):
     anchors: Tensor
     background: Tensor  # [images, rows, columns]: false where an ignored box lies
 
-    def to(self, device: torch.device) -> "Targets":
+    def to(self, device: torch.device) -> Targets:
         return Targets(*(tensor.to(device, non_blocking=True) for tensor in self))
 
 

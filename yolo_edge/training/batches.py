@@ -9,12 +9,14 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.data.augmentation import Augmenter, View
+from yolo_edge.data.examples import Example
+from yolo_edge.export.learning import as_pixels
 from yolo_edge.model.heads.anchor_based import AnchorHead
 from yolo_edge.model.spec import Model
 from yolo_edge.training.assignment import Targets, assign
-from yolo_edge.training.augmentation import Augmenter, View, as_pixels
-from yolo_edge.training.examples import Entry, Example, fitted_size, object_sides
-from yolo_edge.training.recipe import Recipe
+from yolo_edge.training.examples import Entry, fitted_size, object_sides
+from yolo_edge.training.recipe import Recipe, strengths_of
 
 _SHAPES = 0, 0.4, 0.8  # of the way from the smallest to the full size; few, since each has its own kernels
 _PLAIN_ENDING = 0.15  # the share of the steps, at the end, that see whole images at their full size
@@ -58,8 +60,8 @@ class Batches(Dataset[Batch | YoloEdgeError]):
         order = np.random.default_rng([recipe.seed, 1, epoch]).permutation(len(self._entries))
         chosen = order.take(range(position * recipe.batch, (position + 1) * recipe.batch), mode="wrap")
         random = np.random.default_rng([recipe.seed, 2, number])
-        sources = [self._entries[index].read() for index in chosen]
-        return Augmenter(self._model, recipe, random).samples(sources, self._view(number, random))
+        sources = [self._entries[index].read() for index in chosen.tolist()]
+        return Augmenter(self._model, strengths_of(recipe), random).samples(sources, self._view(number, random))
 
     def _view(self, number: int, random: np.random.Generator) -> View:
         is_ending = number >= (1 - _PLAIN_ENDING) * self._count

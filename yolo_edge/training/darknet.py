@@ -1,5 +1,6 @@
 """Cfg models: scaling their width, and writing them back in Darknet's own files."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -67,7 +68,7 @@ def trained_cfg(network: Network) -> str:
     sections[0].override(width=str(network.size[0]), height=str(network.size[1]))
     heads = cast(Sequence[HeadSpec], network.heads)
     anchors = sorted({(across, down) for head in heads for across, down in head.anchors}, key=math.prod)
-    ends = [(before, section) for before, section in zip(sections, sections[1:]) if section.kind == "yolo"]
+    ends = [(before, section) for before, section in itertools.pairwise(sections) if section.kind == "yolo"]
     for (convolution, yolo), head in zip(ends, heads):
         if convolution.kind == "convolutional":
             convolution.override(filters=str(channel_count(len(head.anchors), network.class_count)))

@@ -8,23 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.data.examples import CERTAINTY, CLASS, Example
 from yolo_edge.model.geometry import place
 from yolo_edge.model.spec import Model
 from yolo_edge.video.sources import read_image
 
 log = logging.getLogger(__name__)
 
-# The columns of a box. With a certainty of 0 it is neither an object nor background, as a crowd is.
-CORNERS, CLASS, CERTAINTY, COLUMNS = slice(0, 4), 4, 5, 6
 SURE = 0.5  # the certainty from which a box counts as an object
 FEW_EXAMPLES = 50
 VALIDATION_SHARE = 0.1  # of data that has no such split
 _TINY_SIDE = 3  # network pixels
-
-
-class Example(NamedTuple):
-    image: np.ndarray  # BGR
-    boxes: np.ndarray  # in its pixels
 
 
 class Entry(NamedTuple):
@@ -48,7 +42,7 @@ class Data(NamedTuple):
     train: list[Entry]
     validation: list[Entry]
 
-    def with_classes(self, class_ids: Sequence[int]) -> "Data":
+    def with_classes(self, class_ids: Sequence[int]) -> Data:
         """Only those classes, numbered from 0. The others become background."""
         numbers = np.full(len(self.names), -1)
         numbers[list(class_ids)] = np.arange(len(class_ids))

@@ -10,8 +10,8 @@ import numpy as np
 
 from yolo_edge.base import charts
 from yolo_edge.base.files import replacing
+from yolo_edge.data.examples import CERTAINTY, CLASS, CORNERS, Example
 from yolo_edge.runtime.detections import Detections
-from yolo_edge.training.examples import CERTAINTY, CLASS, CORNERS, Example
 from yolo_edge.video.annotation import draw_box
 
 SHEET_SAMPLES, _SHEET_COLUMNS, _CELL_WIDTH, _GAP = 16, 4, 480, 2

@@ -10,13 +10,14 @@ import numpy as np
 from yolo_edge.base.errors import NoLabelsError, YoloEdgeError
 from yolo_edge.base.progress import progress
 from yolo_edge.base.text_files import read_names
+from yolo_edge.data.examples import COLUMNS, CORNERS
 from yolo_edge.evaluation.accuracy import labelled_images
 from yolo_edge.evaluation.dataset import Dataset, Label
 from yolo_edge.evaluation.footage import split_by_time
 from yolo_edge.evaluation.splits import read_splits
 from yolo_edge.model.classes import ClassKey, find_classes
 from yolo_edge.model.spec import MAX_CLASSES
-from yolo_edge.training.examples import COLUMNS, CORNERS, VALIDATION_SHARE, Data, Entry
+from yolo_edge.training.examples import VALIDATION_SHARE, Data, Entry
 from yolo_edge.training.folder import digest
 from yolo_edge.video.sources import VIDEO_SUFFIXES
 

@@ -1,7 +1,6 @@
 """One step of learning: the loss, AdamW on its schedule, and the moving average of the weights."""
 
 import contextlib
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
@@ -9,25 +8,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from yolo_edge.export.learning import as_input, rate_factor
 from yolo_edge.model.heads.anchor_based import AnchorHead
 from yolo_edge.model.spec import Model
-from yolo_edge.training.augmentation import as_input
 from yolo_edge.training.batches import Batch
 from yolo_edge.training.loss import detection_loss
 from yolo_edge.training.machine import Machine
 from yolo_edge.training.recipe import Recipe
 from yolo_edge.training.regularizers import adversarial
 
-_WARM_UP, _FINAL_RATE = 0.05, 0.02  # as shares of the steps and of the peak rate
 _WEIGHT_DECAY = 0.05
 _LARGEST_GRADIENT = 10
 _SLOWEST_AVERAGE = 0.9999
-
-
-def rate_factor(step: int, steps: int) -> float:
-    """A linear warm-up, and half a cosine."""
-    cosine = (1 + math.cos(math.pi * step / steps)) / 2
-    return min((step + 1) / (_WARM_UP * steps), _FINAL_RATE + (1 - _FINAL_RATE) * cosine)
 
 
 class Learner:

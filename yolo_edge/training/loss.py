@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import one_hot
 
+from yolo_edge.data.examples import CERTAINTY, CLASS, CORNERS
 from yolo_edge.model.heads.anchor_based import CENTRE, FIRST_CLASS, OBJECTNESS, SIZE, AnchorHead
 from yolo_edge.training.assignment import Targets
-from yolo_edge.training.examples import CERTAINTY, CLASS, CORNERS
 
 _BOX_WEIGHT = 5
 _LEVEL_WEIGHTS = 1, 1, 1.6  # of a cell's objectness, from the finest head; a coarser head has few cells to learn from

@@ -5,12 +5,12 @@ import datetime
 import logging
 import os
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, distributed
 
-Result = TypeVar("Result")
+from yolo_edge.export.learning import best_device
 
 _LONGEST_WAIT = datetime.timedelta(hours=12)  # for the first process, while it labels footage or validates
 _MOST_WORKERS = 8
@@ -40,7 +40,7 @@ class Machine(NamedTuple):
             return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
         return torch.bfloat16 if wanted or torch.cpu._is_avx512_bf16_supported() else None
 
-    def from_first(self, make: Callable[[], Result]) -> Result:
+    def from_first[Result](self, make: Callable[[], Result]) -> Result:
         """Every process gets what the first one makes."""
         made = [make() if self.is_first else None]
         if self.processes > 1:
@@ -51,10 +51,6 @@ class Machine(NamedTuple):
         if self.processes > 1:
             distributed.all_reduce(tensor)
         return tensor / self.processes
-
-
-def best_device(index: int = 0) -> torch.device:
-    return torch.device("cuda", index) if torch.cuda.is_available() else torch.device("cpu")
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from yolo_edge.base.errors import YoloEdgeError
+from yolo_edge.data.augmentation import Strengths
 
 _RANGES = {
     **dict.fromkeys(["mosaic", "mixup", "flip", "adversarial", "colour"], (0, 1)),
@@ -69,3 +70,7 @@ class Recipe:
             kind, noun = (int, "whole number") if name in _WHOLE_NUMBERS else (int | float, "number")
             if not isinstance(value, kind) or math.isnan(value) or not lowest <= value <= highest:
                 raise YoloEdgeError(f"{name} is a {noun} from {lowest} to {highest}, not {value!r}")
+
+
+def strengths_of(recipe: Recipe) -> Strengths:
+    return Strengths(recipe.mosaic or 0, recipe.mixup or 0, recipe.zoom, recipe.rotation, recipe.flip, recipe.colour)

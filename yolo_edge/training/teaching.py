@@ -10,6 +10,7 @@ import numpy as np
 
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.base.progress import progress
+from yolo_edge.data.examples import CERTAINTY, CLASS, CORNERS
 from yolo_edge.evaluation.agreement import Agreement, agreement
 from yolo_edge.evaluation.footage import Footage, read_footage, split_by_time
 from yolo_edge.evaluation.read_ahead import read_ahead
@@ -17,7 +18,7 @@ from yolo_edge.model import description
 from yolo_edge.model.classes import ClassKey, as_class_keys, scored_ids
 from yolo_edge.runtime.detections import Detections
 from yolo_edge.runtime.detector import Detector
-from yolo_edge.training.examples import CERTAINTY, CLASS, CORNERS, VALIDATION_SHARE, Data, Entry
+from yolo_edge.training.examples import VALIDATION_SHARE, Data, Entry
 from yolo_edge.training.folder import RunFolder, digest
 
 log = logging.getLogger(__name__)

@@ -32,7 +32,7 @@ class Fetchers:
     """Threads that fetch a batch's later frames from their decoders, while the calling thread fetches the first."""
 
     def __init__(self, most_frames: int, changed: threading.Condition) -> None:
-        self._waiting: "queue.Queue[Optional[Pending]]" = queue.Queue()
+        self._waiting: queue.Queue[Optional[Pending]] = queue.Queue()
         count = min(most_frames, os.cpu_count() or 1) - 1
         self.threads = [Worker("fetch", self._fetch, changed) for _ in range(count)]
 

@@ -1,5 +1,6 @@
 """SPP's pools of 5, 9 and 13 become three chained pools of 5: 75 comparisons a value in place of 275."""
 
+import itertools
 from collections import defaultdict
 
 import onnx_ir as ir
@@ -16,7 +17,7 @@ def chain_pools(graph: ir.Graph) -> int:
     for pools in by_source.values():
         radii = sorted(pools)
         previous = pools[radii[0]].outputs[0]
-        for inner, outer in zip(radii, radii[1:]):
+        for inner, outer in itertools.pairwise(radii):
             step = outer - inner
             options = {"kernel_shape": [2 * step + 1] * 2, "pads": [step] * 4, "strides": [1, 1]}
             previous = edit.add(graph, "MaxPool", [previous], **options)

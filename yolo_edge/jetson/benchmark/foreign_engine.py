@@ -67,7 +67,7 @@ class _Engine:
                 raise YoloEdgeError("the size of this engine's outputs depends on the data; time it with trtexec")
             buffer = gpu.buffer(_LARGEST_ELEMENT_BYTES * max(int(np.prod(shape)), 1))
             if tensor.is_input and len(shape) == 4 and shape[1] == 3 and tensor.dtype in types:
-                images = _as_images(frames, shape).astype(types[tensor.dtype])
+                images: np.ndarray = _as_images(frames, shape).astype(types[tensor.dtype])
                 buffer.host[: images.nbytes] = images.reshape(-1).view(np.uint8)
             gpu.upload(buffer, self._stream)
             addresses[name] = buffer.address

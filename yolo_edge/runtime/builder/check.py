@@ -83,11 +83,15 @@ def _errors(expected: np.ndarray, rows: np.ndarray, tolerance: Tolerance) -> np.
         return np.full(len(expected), np.inf)
     wanted = expected[:, None]
     with np.errstate(all="ignore"):
-        longer_sides = np.maximum((wanted[..., _FAR_CORNER] - wanted[..., _NEAR_CORNER]).max(axis=2), 8)
-        of_box = np.abs(wanted[..., _CORNERS] - rows[:, _CORNERS]).max(axis=2) / (tolerance.corner * longer_sides)
-        of_score = np.abs(np.log(wanted[..., _SCORE] / rows[:, _SCORE])) / tolerance.score
+        sides = wanted[..., _FAR_CORNER] - wanted[..., _NEAR_CORNER]
+        shifts = wanted[..., _CORNERS] - rows[:, _CORNERS]
+        ratios = wanted[..., _SCORE] / rows[:, _SCORE]
+        of_box = abs(shifts).max(axis=2) / (tolerance.corner * sides.max(axis=2).clip(min=8))
+        log_ratios = np.log(ratios)
+        of_score = abs(log_ratios) / tolerance.score
         errors = np.maximum(of_box, of_score)
-    return np.where((wanted[..., _CLASS] == rows[:, _CLASS]) & ~np.isnan(errors), errors, np.inf).min(axis=1)
+    errors[np.isnan(errors) | (wanted[..., _CLASS] != rows[:, _CLASS])] = np.inf
+    return errors.min(axis=1)
 
 
 def _matched_share(expected: np.ndarray, rows: np.ndarray, tolerance: Tolerance) -> float:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, List, NamedTuple, Optional
 
 import numpy as np
-from tqdm import tqdm
 
 from yolo_edge.base.errors import NoTacticError, YoloEdgeError
 from yolo_edge.base.files import replacing
+from yolo_edge.base.progress import Bar, on_terminal_only
 from yolo_edge.model.onnx_file import FLOAT, with_empty_graph, without_decode
 from yolo_edge.model.settings import Settings
 from yolo_edge.model.spec import Model
@@ -178,8 +178,7 @@ def _build(tensorrt: TensorRt, builder: Any, network: Any, config: Any) -> bytes
     building = threading.Thread(
         target=lambda: plans.append(builder.build_serialized_network(network, config)), daemon=True
     )
-    quiet = None if log.isEnabledFor(logging.INFO) else True  # None: only on a terminal
-    with tqdm(desc="building", bar_format="{desc} {elapsed}{postfix}", leave=False, disable=quiet) as bar:
+    with Bar(desc="building", bar_format="{desc} {elapsed}{postfix}", leave=False, disable=on_terminal_only()) as bar:
         monitor = tensorrt.report_progress(config, lambda step: bar.set_postfix_str(step, refresh=False))
         building.start()
         while building.is_alive():

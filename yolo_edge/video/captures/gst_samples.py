@@ -33,7 +33,7 @@ class Samples:
 
     def __init__(self, timeout: float, framer: Optional[Framer]) -> None:
         self._timeout, self._framer = timeout, framer
-        self._lent: "weakref.WeakSet[Pending]" = weakref.WeakSet()
+        self._lent: weakref.WeakSet[Pending] = weakref.WeakSet()
         self._converter: Optional[_Converter] = None
         self._converting = threading.Lock()
 

@@ -1,5 +1,6 @@
 """Which detection continues which track. Boxes are rows of a centre, a width and a height."""
 
+import math
 from typing import List, Tuple
 
 import numpy as np
@@ -13,7 +14,8 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The IoU of each pair."""
     a, b = first.T[:, :, None], second.T[:, None, :]
     reach = (a[2:] + b[2:]) / 2 - np.abs(a[:2] - b[:2])
-    sides = np.maximum(np.minimum(reach, np.minimum(a[2:], b[2:])), 0)
+    shorter_sides = np.minimum(a[2:], b[2:])
+    sides = reach.clip(0, shorter_sides)
     shared = sides[0] * sides[1]
     return shared / (a[2] * a[3] + b[2] * b[3] - shared)
 
@@ -22,8 +24,9 @@ def closeness(tracks: np.ndarray, variances: np.ndarray, boxes: np.ndarray) -> n
     """For pairs that need not overlap: 1 for equal boxes, and 0 or less beyond what a track's uncertainty allows."""
     a, b = tracks.T[:, :, None], boxes.T[:, None, :]
     distances = np.hypot(*(a[:2] - b[:2])) / np.sqrt(a[2] * a[3])
-    allowed = np.minimum(_DEVIATIONS * np.sqrt(variances), _FARTHEST_SIZES)[:, None]
-    growth = np.abs(np.log(b[2:] / a[2:])).max(axis=0) / np.log(_LARGEST_GROWTH)
+    spreads, log_ratios = np.sqrt(variances), np.log(b[2:] / a[2:])
+    allowed = (_DEVIATIONS * spreads).clip(max=_FARTHEST_SIZES)[:, None]
+    growth = abs(log_ratios).max(axis=0) / math.log(_LARGEST_GROWTH)
     return 1 - np.hypot(distances / allowed, growth)
 
 

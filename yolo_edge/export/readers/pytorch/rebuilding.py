@@ -83,7 +83,8 @@ class Rebuilder:
 
     def _from_stand_in(self, record: Record) -> Any:
         kind = self._stand_in(record.name)
-        made = self._made[id(record)] = object.__new__(kind)
+        made: Any = object.__new__(kind)
+        self._made[id(record)] = made
         if isinstance(made, Inert):
             made.arguments = self.rebuilt(record.arguments)
         elif record.arguments:

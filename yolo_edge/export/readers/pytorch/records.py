@@ -67,7 +67,7 @@ class Reader(pickle.Unpickler):
             cause = f"{self._path} asks to run {printable(name)}, which no model needs"
             raise YoloEdgeError(f"{cause}; do not trust this file")
         if name == "dill._dill._load_type":  # dill names built-in types through this function
-            return lambda short: self._record_type(_DILL_TYPES.get(short, short))
+            return lambda short: self._record_type(_DILL_TYPES.get(short) or str(short))
         return self._record_type(name)
 
     def persistent_load(self, reference: Any) -> Any:

@@ -1,5 +1,6 @@
 """Checkpoints that hold only tensors, for a network that a cfg describes."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable
@@ -65,7 +66,7 @@ def _read_module_list(path: Path, state: dict[str, Tensor], sections: list[Secti
 
 def _with_yolov5_decode(sections: list[Section]) -> list[Section]:
     """Whatever the cfg says, these projects apply their own decode to logits, with exactly one sigmoid."""
-    for before, section in zip(sections, sections[1:]):
+    for before, section in itertools.pairwise(sections):
         if section.kind == "yolo":
             section.override(new_coords="1", scale_x_y="2")
             if before.kind == "convolutional" and before.text("activation", "linear") == "linear":

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from pathlib import Path
 from typing import List, Optional
 
@@ -48,8 +49,12 @@ def build_repository(
         "config.pbtxt": _config(folder.name, model, settings.max_detections).encode(),
     }
     common.write_files(folder, files)
-    plugins = f"--backend-config=tensorrt,plugins={folder / common.LIBRARY_NAME}"
-    log.info("serve it with: tritonserver --model-repository=%s %s", repository, plugins)
+    library = shlex.quote(str(folder / common.LIBRARY_NAME))
+    server = f"tritonserver --model-repository={shlex.quote(str(repository))}"
+    if stack.version.startswith("8.2."):  # The Triton releases of that age have no setting for plugins.
+        log.info("serve it with: LD_PRELOAD=%s %s", library, server)
+    else:
+        log.info("serve it with: %s --backend-config=tensorrt,plugins=%s", server, library)
     return repository
 
 

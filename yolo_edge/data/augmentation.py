@@ -1,18 +1,14 @@
 """Mosaic, mixup, and affine and colour changes. Each pixel of a sample is resampled once, from the decoded image."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
+from yolo_edge.data.examples import CERTAINTY, CORNERS, Example
 from yolo_edge.model.geometry import place
 from yolo_edge.model.spec import RESIZE_FILLS, Model
-from yolo_edge.training.examples import CERTAINTY, CORNERS, Example
-from yolo_edge.training.recipe import Recipe
 
 _STRETCH = 1.1  # the largest change of an image's aspect ratio
 _OBJECT_FOCUS = 0.7  # the share of panes that are placed on an object; the others show mostly background
@@ -20,6 +16,17 @@ _SHRINK_TO_FIT = 0.6  # the most that an image is shrunk for such an object to f
 _SLACK = 0.1  # how much of a pane an image may leave bare although it could cover it
 _LEAST_VISIBLE, _LEAST_SIDE = 0.3, 2  # a box with less of its area or fewer pixels is ignored
 _HUE_DEGREES, _SATURATION, _BRIGHTNESS = 20, 2.0, 1.8  # at a colour strength of 1
+
+
+class Strengths(NamedTuple):
+    """How much of each change there is. `yolo_edge.training.Recipe` explains them."""
+
+    mosaic: float
+    mixup: float
+    zoom: float
+    rotation: float
+    flip: float
+    colour: float
 
 
 class View(NamedTuple):
@@ -32,16 +39,16 @@ class View(NamedTuple):
 
 
 class Augmenter:
-    def __init__(self, model: Model, recipe: Recipe, random: np.random.Generator) -> None:
-        self._model, self._recipe, self._random = model, recipe, random
+    def __init__(self, model: Model, strengths: Strengths, random: "np.random.Generator") -> None:
+        self._model, self._strengths, self._random = model, strengths, random
 
-    def samples(self, sources: Sequence[Example], view: View) -> list[Example]:
+    def samples(self, sources: Sequence[Example], view: View) -> List[Example]:
         """One for each source. Their other panes come from the same sources, so each is decoded only once."""
         return [self._sample(source, sources, view) for source in sources]
 
     def _sample(self, first: Example, others: Sequence[Example], view: View) -> Example:
         sample = self._collage(first, others, view)
-        if not (view.composite and self._happens(self._recipe.mixup)):
+        if not (view.composite and self._happens(self._strengths.mixup)):
             return sample
         second = self._collage(self._any(others), others, view)
         share = self._random.uniform(0.4, 0.6)
@@ -50,11 +57,11 @@ class Augmenter:
 
     def _collage(self, first: Example, others: Sequence[Example], view: View) -> Example:
         columns, rows = [0, view.width], [0, view.height]
-        if view.composite and self._happens(self._recipe.mosaic):
+        if view.composite and self._happens(self._strengths.mosaic):
             for edges in (columns, rows):
                 edges.insert(1, round(edges[1] * self._random.uniform(0.3, 0.7)))
         image = np.empty((view.height, view.width, 3), np.uint8)
-        boxes: list[np.ndarray] = []
+        boxes: List[np.ndarray] = []
         for top, bottom in zip(rows, rows[1:]):
             for left, right in zip(columns, columns[1:]):
                 pane = self._pane(self._any(others) if boxes else first, (right - left, bottom - top), view.zoom)
@@ -63,7 +70,7 @@ class Augmenter:
                 boxes.append(pane.boxes)
         return Example(image, np.concatenate(boxes))
 
-    def _pane(self, source: Example, size: tuple[int, int], zoom: float) -> Example:
+    def _pane(self, source: Example, size: Tuple[int, int], zoom: float) -> Example:
         linear = self._linear_map(source, zoom)
         focus = self._focus(source)
         if focus is not None:
@@ -74,29 +81,29 @@ class Augmenter:
         warp = np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5])
         fill = (round(255 * RESIZE_FILLS[self._model.resize]),) * 3
         image = cv2.warpAffine(source.image, warp, size, borderValue=fill)
-        if self._recipe.colour:
+        if self._strengths.colour:
             image = cv2.transform(image, self._colour_map())
         return Example(image, _moved_boxes(source.boxes, linear, shift, size))
 
     def _linear_map(self, source: Example, zoom: float) -> np.ndarray:
         height, width = source.image.shape[:2]
         spot = place(self._model.resize, (self._model.width, self._model.height), (width, height))
-        zoom *= self._factor(self._recipe.zoom)
-        across = spot.width / width * zoom * self._factor(min(_STRETCH, self._recipe.zoom))
+        zoom *= self._factor(self._strengths.zoom)
+        across = spot.width / width * zoom * self._factor(min(_STRETCH, self._strengths.zoom))
         down = spot.height / height * zoom
-        if self._happens(self._recipe.flip):
+        if self._happens(self._strengths.flip):
             across = -across
-        turn = math.radians(self._random.uniform(-self._recipe.rotation, self._recipe.rotation))
+        turn = math.radians(self._random.uniform(-self._strengths.rotation, self._strengths.rotation))
         return np.diag([across, down]) @ [[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]]
 
-    def _focus(self, source: Example) -> np.ndarray | None:
+    def _focus(self, source: Example) -> Optional[np.ndarray]:
         """The corners of an object that the pane is to show."""
         objects = source.boxes[source.boxes[:, CERTAINTY] > 0]
         if len(objects) and self._happens(_OBJECT_FOCUS):
             return objects[self._random.integers(len(objects)), CORNERS]
         return None
 
-    def _shift(self, source: Example, linear: np.ndarray, size: np.ndarray, focus: np.ndarray | None) -> np.ndarray:
+    def _shift(self, source: Example, linear: np.ndarray, size: np.ndarray, focus: Optional[np.ndarray]) -> np.ndarray:
         """Where the image's origin lands, so that it covers as much of the pane as it can."""
         height, width = source.image.shape[:2]
         extent = _bounds(np.array([[0, 0, width, height]]), linear)[0]
@@ -110,7 +117,7 @@ class Augmenter:
 
     def _colour_map(self) -> np.ndarray:
         """Hue turns about the grey axis, and saturation scales the distance from it."""
-        strength = self._recipe.colour
+        strength = self._strengths.colour
         turn = math.radians(_HUE_DEGREES * strength) * self._random.uniform(-1, 1)
         hue, grey = cv2.Rodrigues(np.full(3, turn / math.sqrt(3)))[0], np.full((3, 3), 1 / 3)
         return self._factor(_BRIGHTNESS**strength) * (grey + self._factor(_SATURATION**strength) * (hue - grey))
@@ -118,8 +125,8 @@ class Augmenter:
     def _factor(self, limit: float) -> float:
         return limit ** self._random.uniform(-1, 1)
 
-    def _happens(self, chance: float | None) -> bool:
-        return self._random.random() < (chance or 0)
+    def _happens(self, chance: float) -> bool:
+        return self._random.random() < chance
 
     def _any(self, sources: Sequence[Example]) -> Example:
         return sources[int(self._random.integers(len(sources)))]
@@ -132,7 +139,7 @@ def _bounds(boxes: np.ndarray, linear: np.ndarray) -> np.ndarray:
     return np.hstack([centres - halves, centres + halves])
 
 
-def _moved_boxes(boxes: np.ndarray, linear: np.ndarray, shift: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _moved_boxes(boxes: np.ndarray, linear: np.ndarray, shift: np.ndarray, size: Tuple[int, int]) -> np.ndarray:
     """What is left of an object that is mostly cut off counts as neither object nor background."""
     whole = _bounds(boxes[:, CORNERS], linear) + np.tile(shift, 2)
     visible = whole.clip(0, size * 2)
@@ -141,14 +148,3 @@ def _moved_boxes(boxes: np.ndarray, linear: np.ndarray, shift: np.ndarray, size:
     moved[:, CORNERS] = visible
     moved[(sides.prod(1) < _LEAST_VISIBLE * whole_sides.prod(1)) | (sides.min(1) < _LEAST_SIDE), CERTAINTY] = 0
     return moved[sides.min(1) > 0]
-
-
-def as_pixels(samples: Sequence[Example], channels: int) -> Tensor:
-    """Bytes, [images, rows, columns, channels], in RGB or grey: a quarter of the floats' size on the way to a GPU."""
-    conversion = cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY
-    return torch.from_numpy(np.stack([np.atleast_3d(cv2.cvtColor(sample.image, conversion)) for sample in samples]))
-
-
-def as_input(pixels: Tensor, device: torch.device) -> Tensor:
-    """What a network takes, with the channels last in memory."""
-    return pixels.to(device, non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
