@@ -2,7 +2,7 @@
 
 cpu_baselines.py EXPORT.onnx IMAGE THEIRS.onnx     the framework's own 640x640 export, on the same ONNX Runtime
 cpu_baselines.py EXPORT.onnx IMAGE THEIRS.pt       the ultralytics package's predict, which must be installed
-cpu_baselines.py EXPORT.onnx IMAGE WEIGHTS CFG     a Darknet model in the dnn module of OpenCV 4, which must be on PYTHONPATH
+cpu_baselines.py EXPORT.onnx IMAGE WEIGHTS CFG     a Darknet model in dnn, with OpenCV 4 on PYTHONPATH
 """
 
 import os
