@@ -33,6 +33,16 @@ def test_the_config_fits_tritons_schema_and_the_engine(emulator, use_tensorrt, t
     assert (folder / "libyolo_edge.so").read_bytes().startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize("version, setting", [("8.2.1", "LD_PRELOAD="), ("8.5.2", "plugins=")])
+def test_the_command_loads_the_plugin_as_that_triton_can(
+    emulator, use_tensorrt, exported, tmp_path, caplog, version, setting
+):
+    use_tensorrt(version)
+    with caplog.at_level("INFO", "yolo_edge"):
+        build_repository(exported("shapes-batch"), tmp_path)
+    assert f"{setting}{tmp_path}/shapes-batch/libyolo_edge.so" in caplog.messages[-1]
+
+
 def test_an_export_without_a_batch_is_refused(exported, tmp_path):
     with pytest.raises(YoloEdgeError, match="--batch"):
         build_repository(exported("shapes"), tmp_path)
