@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import shutil
 import subprocess
 import threading
 import time
@@ -12,7 +13,7 @@ import pytest
 
 from tests.doubles import jetson_video
 from tests.rtsp import Server
-from tests.support import scene
+from tests.support import need, scene
 from yolo_edge import Detector, Pipeline, YoloEdgeError
 from yolo_edge.jetson import self_test, video_check
 from yolo_edge.jetson.doctor import Abilities
@@ -33,6 +34,7 @@ def detector(exported):
 
 
 def encode(folder, options):
+    need(shutil.which("ffmpeg"), "ffmpeg")
     cv2.imwrite(str(folder / "scene.png"), scene(1, (320, 200))[0])
     source = ["ffmpeg", "-nostdin", "-v", "error", "-loop", "1", "-framerate", "20", "-i", str(folder / "scene.png")]
     output = ["-t", "1", "-g", "5", "-pix_fmt", "yuv420p", *options.split(), str(folder / "clip.mp4")]
@@ -42,6 +44,7 @@ def encode(folder, options):
 
 @pytest.fixture
 def serve(gst, tmp_path):
+    need(shutil.which("mediamtx"), "mediamtx")
     server = Server(tmp_path)
     yield lambda options: server.start(encode(tmp_path, options)).url()
     server.kill()
