@@ -297,6 +297,14 @@ def test_a_changed_pickle_is_read_or_refused_in_words(save, new_container):
     assert refused > 50
 
 
+@pytest.mark.parametrize("change", [lambda state: state.update(_modules=True), lambda state: state.pop("in_channels")])
+def test_a_layer_with_a_wrong_or_missing_member_is_refused_in_words(save, change):
+    model = yolo()
+    change(vars(model.model[0].conv))
+    with pytest.raises(YoloEdgeError, match="differs from the standard one"):
+        read_model(save({"model": model}))
+
+
 def nested(width, depth):
     layer = nn.Identity()
     for _ in range(depth):

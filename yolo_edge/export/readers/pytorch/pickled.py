@@ -45,6 +45,16 @@ class Yolo(nn.Module):
 
 
 def read_pickled(path: Path, saved: Inert, checkpoint: dict[str, Any], nms_free: bool) -> Network:
+    """Any attribute of a saved model can be missing, or be of another type than its class gives it."""
+    try:
+        with torch.no_grad():
+            return _as_network(path, saved, checkpoint, nms_free)
+    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError, ArithmeticError, StopIteration) as error:
+        reason = printable(str(error).partition("\n")[0][:150])
+        raise unsupported(path, f"has a block that differs from the standard one ({reason})") from error
+
+
+def _as_network(path: Path, saved: Inert, checkpoint: dict[str, Any], nms_free: bool) -> Network:
     model, *wrappers = resaved.unwrapped(saved)
     sequence = members(model).get("model")
     if not isinstance(sequence, nn.Sequential) or len(sequence) < 2:
@@ -52,17 +62,12 @@ def read_pickled(path: Path, saved: Inert, checkpoint: dict[str, Any], nms_free:
     check_modules(path, sequence)
     *layers, head = sequence
     heads.refuse_other_tasks(path, head)
-    try:
-        with torch.no_grad():
-            resaved.restore(path, sequence)
-            levels = heads.read_head(path, head, nms_free)
-            family = family_of(layers, head, levels)
-            module = _assemble(path, layers, levels)
-            if family == YOLOV7 and levels.class_count == 1:
-                heads.score_by_objectness(levels)
-    except (AttributeError, KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
-        reason = printable(str(error).partition("\n")[0][:150])
-        raise unsupported(path, f"has a block that differs from the standard one ({reason})") from error
+    resaved.restore(path, sequence)
+    levels = heads.read_head(path, head, nms_free)
+    family = family_of(layers, head, levels)
+    module = _assemble(path, layers, levels)
+    if family == YOLOV7 and levels.class_count == 1:
+        heads.score_by_objectness(levels)
 
     strides = [side for spec in levels.specs for side in spec.strides]
     four_anchors = all(isinstance(spec, HeadSpec) and len(spec.anchors) == 4 for spec in levels.specs)
