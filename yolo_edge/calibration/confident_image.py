@@ -17,27 +17,26 @@ from yolo_edge.export.torch_graph import TorchGraph
 from yolo_edge.export.verify import check_image
 from yolo_edge.model.spec import Model
 
-_STEPS, _RATE = 20, 0.05
+_STEPS, _RATE = 24, 0.05
 _CELLS_A_HEAD = 16
 _LONGEST_SIDE = 224  # which keeps the description near 200 kB
 _NOISE = 0.02  # at each step, so that the objects do not depend on details that rounding changes
-# With red and blue swapped, the same cells must score low, so that such an engine cannot pass.
-_SWAPPED_WEIGHT, _SWAPPED_LOG_SCORE = 0.3, -4
+# The same cells must score low where the image is misread, so that an engine which does that cannot pass.
+_MISREAD_WEIGHT, _MISREAD_LOG_SCORE = 0.3, -4
 
 
 def confident_image(network: TorchGraph, model: Model) -> np.ndarray:
     """A BGR image of the network's shape."""
     pixels, generator = _start(model).to(network.device).requires_grad_(), torch.Generator().manual_seed(0)
     optimizer = torch.optim.Adam([pixels], _RATE, betas=(0.7, 0.9))
-    for _ in progress(range(_STEPS), "drawing a test image", _STEPS):
+    for step in progress(range(_STEPS), "drawing a test image", _STEPS):
         noise = _NOISE * torch.randn(pixels.shape, generator=generator).to(network.device)
         optimizer.zero_grad()
         best = [head.topk(min(_CELLS_A_HEAD, len(head))) for head in _log_scores(network, model, pixels + noise)]
         torch.stack([-cells.values.mean() for cells in best]).sum().backward()
-        if model.channels == 3:
-            swapped = _log_scores(network, model, (pixels + noise).flip(1))
-            excess = [head[cells.indices].clamp(min=_SWAPPED_LOG_SCORE).mean() for head, cells in zip(swapped, best)]
-            (_SWAPPED_WEIGHT * torch.stack(excess).sum()).backward()
+        misread = _log_scores(network, model, _misread(pixels + noise, step))
+        excess = [head[cells.indices].clamp(min=_MISREAD_LOG_SCORE).mean() for head, cells in zip(misread, best)]
+        (_MISREAD_WEIGHT * torch.stack(excess).sum()).backward()
         optimizer.step()
         pixels.data.nan_to_num_(0.5).clamp_(0, 1)
     image = (255 * pixels.detach()[0]).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
@@ -50,6 +49,12 @@ def _start(model: Model) -> Tensor:
     size = max(round(model.width / shrink), 1), max(round(model.height / shrink), 1)
     image = cv2.resize(check_image(), size, interpolation=cv2.INTER_AREA)[..., : model.channels]
     return 0.25 + torch.from_numpy(image).permute(2, 0, 1)[None] / 510
+
+
+def _misread(pixels: Tensor, step: int) -> Tensor:
+    """By turns with red and blue swapped, and from -1 to 1. A model can be nearly blind to either."""
+    has_colours = pixels.shape[1] == 3
+    return pixels.flip(1) if has_colours and step % 2 else 2 * pixels - 1
 
 
 def _log_scores(network: TorchGraph, model: Model, pixels: Tensor) -> list[Tensor]:
