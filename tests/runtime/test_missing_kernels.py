@@ -74,6 +74,15 @@ def test_tensorrt_8_2_tries_the_pools_alone_and_builds_the_model_once(
     assert model.max_workspace_size == FREE_BYTES // 2
 
 
+def test_cudnn_is_not_tried_again_if_the_pools_brought_it(use_tensorrt, engine, exported):
+    content, described = description.load(exported("shapes"))
+    layer, double = without_decode(content, described.model).graph.node[0].name, use_tensorrt("8.2.1")
+    double.build_error = f"Could not find any implementation for node {layer}."
+    with pytest.raises(YoloEdgeError, match="larger --workspace"):
+        engine()
+    assert [config.tactic_sources for config in double.configs] == [0, CUDNN_AND_CUBLAS]
+
+
 def test_cudnn_is_added_only_for_a_layer_that_needs_it_and_is_then_remembered(use_tensorrt, engine, caplog):
     double = use_tensorrt("8.5.3")
     own_sources = plan_of(engine())["tactic_sources"]

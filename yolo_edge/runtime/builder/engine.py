@@ -18,7 +18,7 @@ from yolo_edge.model.staleness import NO_PLUGIN_ASKED, export_beside, is_another
 from yolo_edge.plugins.library import load_library
 from yolo_edge.runtime.builder.check import TOLERANCES, check_engine
 from yolo_edge.runtime.builder.missing_kernels import Memory, Remedies, layers_named, next_remedies
-from yolo_edge.runtime.builder.plan import Recipe, compile_plan
+from yolo_edge.runtime.builder.plan import Recipe, compile_plan, pools_need_cudnn
 from yolo_edge.runtime.builder.process import in_child_process
 from yolo_edge.runtime.trt.api import installed_libraries, load_tensorrt
 from yolo_edge.runtime.trt.backend import TrtBackend
@@ -131,9 +131,14 @@ def find_stack(precision: str) -> Stack:
 def build_plan(job: Job) -> bytes:
     """If TensorRT has no kernel for a layer, the next try changes that layer."""
     memory = Memory(job.stack, job.described.sha256, job.recipe.precision, job.recipe.workspace_mb)
-    remedies = memory.recall()
-    if remedies != Remedies():
+    remedies = recalled = memory.recall()
+    if recalled != Remedies():
         log.warning("building %s, as an earlier build had to; %s records that", remedies.summary(), memory.path)
+    elif job.stack.version.startswith("8.2.") and in_child_process(_pools_need_cudnn, job):
+        remedies = Remedies(external_tactics=True)
+        log.warning(
+            "TensorRT %s has no kernel for this model's pools; building %s", job.stack.version, remedies.summary()
+        )
     tries = 0
     while True:
         job, tries = job._replace(recipe=job.recipe._replace(remedies=remedies)), tries + 1
@@ -143,7 +148,7 @@ def build_plan(job: Job) -> bytes:
         except NoTacticError as error:
             remedies = _remedies_after(error, job, may_go_on=tries < _MOST_TRIES)
             log.warning("%s; building again %s", error, remedies.summary())
-    if tries > 1:
+    if remedies != recalled:
         memory.keep(remedies)
     return plan
 
@@ -223,6 +228,11 @@ def _find_stack(precision: str) -> Stack:
             )
     takes_plugins = not tensorrt.is_rtx
     return Stack(tensorrt.library, tensorrt.title, tensorrt.version, tensorrt.major, takes_plugins, name, architecture)
+
+
+def _pools_need_cudnn(job: Job) -> bool:
+    tensorrt = load_tensorrt(job.stack.library)
+    return pools_need_cudnn(tensorrt, Gpu(), job.export.read_bytes(), job.described.model, job.recipe)
 
 
 def _compile(job: Job) -> bytes:

@@ -37,7 +37,6 @@ class Recipe(NamedTuple):
 
 def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: Model, recipe: Recipe) -> bytes:
     message = without_decode(export, model)
-    external_tactics = recipe.remedies.external_tactics or _pools_need_cudnn(tensorrt, gpu, message, recipe)
     ranges = {}
     if recipe.precision == "int8":
         leave_in_float(message.graph, recipe.remedies.float_layers)
@@ -64,7 +63,7 @@ def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: M
             head.dtype = tensorrt.api.float16  # the kernels read FP16, so a conversion would be wasted
 
     config = tensorrt.configure(builder, recipe.precision, _workspace_bytes(gpu, recipe.workspace_mb))
-    if not external_tactics:
+    if not recipe.remedies.external_tactics:
         tensorrt.avoid_external_tactics(config)
     if model.batch > 1:
         # TensorRT 8 wants a profile for each execution context, and the runtime has a context for each batch size.
@@ -74,9 +73,9 @@ def compile_plan(tensorrt: TensorRt, gpu: Optional[Gpu], export: bytes, model: M
     return _build_with_timings(tensorrt, gpu, builder, network, config)
 
 
-def _pools_need_cudnn(tensorrt: TensorRt, gpu: Optional[Gpu], message: Any, recipe: Recipe) -> bool:
+def pools_need_cudnn(tensorrt: TensorRt, gpu: Gpu, export: bytes, model: Model, recipe: Recipe) -> bool:
     """TensorRT 8.2 lacks kernels for some max pools. Building those alone tells in seconds, and not in minutes."""
-    pools = _pools_alone(message) if tensorrt.version.startswith("8.2.") else None
+    pools = _pools_alone(without_decode(export, model))
     if pools is None:
         return False
     builder = tensorrt.start("Builder")
@@ -87,7 +86,6 @@ def _pools_need_cudnn(tensorrt: TensorRt, gpu: Optional[Gpu], message: Any, reci
         network, _parser = tensorrt.parse(builder, pools)
         _build_with_timings(tensorrt, gpu, builder, network, config)
     except NoTacticError:
-        log.warning("TensorRT %s needs cuDNN for this model's pools, which takes some 400 MB more", tensorrt.version)
         return True
     except YoloEdgeError as error:  # which the real build reports, if it has the same trouble
         log.debug("the pools alone cannot be built: %s", error)
