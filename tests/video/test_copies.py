@@ -15,7 +15,7 @@ from yolo_edge import Detector, Nv12, Pipeline, YoloEdgeError
 from yolo_edge.video.addresses import parse_live
 from yolo_edge.video.captures import ffmpeg, gst_memory, gst_samples, gstreamer
 from yolo_edge.video.captures.decoded import Decoded
-from yolo_edge.video.pixels import Pending, as_bgr, loaded, turned
+from yolo_edge.video.pixels import Orientation, Pending, as_bgr, loaded
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def first_pixels(text):
 @pytest.mark.parametrize("degrees", [90, 180, -90])
 def test_nv12_is_turned_as_its_image_would_be(degrees):
     frame = Nv12(np.random.RandomState(0).randint(0, 256, (18, 20)).astype(np.uint8), matrix="bt709")
-    np.testing.assert_array_equal(as_bgr(turned(frame, degrees)), np.rot90(as_bgr(frame), degrees // 90))
+    np.testing.assert_array_equal(as_bgr(Orientation(degrees).upright(frame)), np.rot90(as_bgr(frame), degrees // 90))
 
 
 @pytest.mark.parametrize("size", [(64, 48), (66, 50), (65, 49)], ids=str)
@@ -135,9 +135,9 @@ def test_a_dropped_frame_is_never_fetched_and_a_result_is_bgr_only_on_request(gs
 
 def test_ffmpeg_converts_only_the_frames_that_are_asked_for(tmp_path, monkeypatch):
     av = pytest.importorskip("av", reason="PyAV needs Python 3.8")
-    converted, convert, clip = [], ffmpeg._upright_bgr, encode_clip(tmp_path, 1)
+    converted, convert, clip = [], ffmpeg._as_bgr, encode_clip(tmp_path, 1)
     monkeypatch.setattr(ffmpeg, "_open_camera", lambda *_: av.open(str(clip)))
-    monkeypatch.setattr(ffmpeg, "_upright_bgr", lambda *given: converted.append(1) or convert(*given))
+    monkeypatch.setattr(ffmpeg, "_as_bgr", lambda *given: converted.append(1) or convert(*given))
     frames = list(ffmpeg.frames(parse_live("usb://0"), 10, threading.Event()))
     assert cv2.absdiff(frames[7].image, scene(1)[0]).mean() < 3 and (len(frames), len(converted)) == (40, 1)
 

@@ -3,6 +3,7 @@
 import shutil
 import struct
 import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -80,6 +81,25 @@ def test_every_reader_gives_the_frames_that_went_in(request, capture, tmp_path, 
     if not name.endswith((".h264", ".mjpeg")):  # which hold no times
         assert shots[0].rate == pytest.approx(10)
         assert np.diff([shot.seconds for shot in shots]) == pytest.approx(0.1, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    "matrix, shown",
+    [
+        ((-1, 0, 0, 1), np.fliplr),
+        ((1, 0, 0, -1), np.flipud),
+        ((0, 1, 1, 0), lambda image: image.transpose(1, 0, 2)),
+    ],
+)
+def test_a_mirrored_video_is_read_as_players_show_it(capture, decoding, tmp_path, matrix, shown):
+    """GStreamer 1.22 does not report the fourth mirror, about the other diagonal."""
+    if sys.version_info < (3, 9):
+        pytest.skip("the PyAV and GStreamer of JetPack 4 and 5 do not report a mirror")
+    path = make(tmp_path, "clip.mp4", (320, 240), H264)
+    content, (a, b, c, d) = bytearray(path.read_bytes()), (entry << 16 for entry in matrix)
+    struct.pack_into(">5i", content, content.rindex(b"tkhd") + 44, a, b, 0, c, d)
+    path.write_bytes(content)
+    assert np.abs(read(path, capture)[0].image[..., :3].astype(int) - shown(scene(0)[0])).mean() < 4
 
 
 def test_reading_goes_on_past_a_damaged_spot_and_says_so(capture, decoding, tmp_path, caplog):

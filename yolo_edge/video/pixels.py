@@ -1,7 +1,7 @@
 """A frame's pixels, which are copied and converted as late as possible, and so for most frames never."""
 
 import threading
-from typing import Callable, Optional, Sequence, Tuple, Union
+from typing import Callable, NamedTuple, Optional, Sequence, Tuple, Union
 
 import cv2
 import numpy as np
@@ -90,11 +90,20 @@ def as_bgr(pixels: Pixels) -> np.ndarray:
     return cv2.cvtColor(frame, cv2.COLOR_BGRA2BGR) if frame.shape[2] == 4 else frame
 
 
-def turned(pixels: Image, degrees_anticlockwise: float) -> Image:
-    quarters = round(degrees_anticlockwise / 90) % 4
-    if not quarters:
-        return pixels
-    if not isinstance(pixels, Nv12):
-        return np.ascontiguousarray(np.rot90(pixels, quarters))
-    luma, chroma = (np.rot90(plane, quarters) for plane in planes_of(pixels))
-    return copy_as_nv12(luma, [chroma], pixels.coding)
+class Orientation(NamedTuple):
+    """How a stored frame becomes upright: perhaps its top and bottom change places, and then it is turned."""
+
+    degrees_anticlockwise: float = 0
+    is_flipped: bool = False
+
+    @property
+    def quarters(self) -> int:
+        return round(self.degrees_anticlockwise / 90) % 4
+
+    def upright(self, pixels: Image) -> Image:
+        if not (self.quarters or self.is_flipped):
+            return pixels
+        planes = [np.rot90(plane[::-1] if self.is_flipped else plane, self.quarters) for plane in planes_of(pixels)]
+        if isinstance(pixels, Nv12):
+            return copy_as_nv12(planes[0], planes[1:], pixels.coding)
+        return np.ascontiguousarray(planes[0])

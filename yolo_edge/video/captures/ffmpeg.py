@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import struct
 import threading
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, Optional
@@ -9,7 +10,7 @@ from typing import Any, Callable, Dict, Iterator, Optional
 from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.video.addresses import CAMERA_MODE, KEY_FRAME_WAIT, Address
 from yolo_edge.video.captures.decoded import Connection, Decoded, report_losses, usable_rate
-from yolo_edge.video.pixels import Image, Pending, turned
+from yolo_edge.video.pixels import Image, Orientation, Pending
 
 # FFmpeg would otherwise hold back the first frames to estimate a rate. Lost UDP packets smear the image.
 _NETWORK_OPTIONS = {"rtsp_transport": "tcp", "fpsprobesize": "0", "analyzeduration": "500000"}
@@ -124,18 +125,26 @@ def _as_decoded(frame: Any, stream: Any) -> Decoded:
     # Players, GStreamer among them, take untagged HD video for BT.709.
     is_709 = frame.colorspace in (_BT709, _BT2020) or (frame.colorspace == _UNTAGGED and frame.height > _TALLEST_SD)
     matrix = "ITU709" if is_709 and stream.codec_context.name != "mjpeg" else "ITU601"
-    # PyAV 12, the last for Python 3.8, has the rotation on the stream.
-    rotation = frame.rotation if hasattr(frame, "rotation") else stream.side_data.get("DISPLAYMATRIX", 0)
-    pixels = Pending(lambda: _upright_bgr(frame, matrix, rotation))
+    orientation = _orientation(frame, stream)
+    pixels = Pending(lambda: orientation.upright(_as_bgr(frame, matrix)))
     return Decoded(pixels, usable_rate(stream.average_rate or stream.guessed_rate), frame.time)
 
 
-def _upright_bgr(frame: Any, matrix: str, rotation: float) -> Image:
-    image = frame.to_ndarray(
+def _orientation(frame: Any, stream: Any) -> Orientation:
+    if not hasattr(frame, "rotation"):  # PyAV 12, the last for Python 3.8, gives only the stream's angle.
+        return Orientation(stream.side_data.get("DISPLAYMATRIX", 0))
+    display_matrix = frame.side_data.get("DISPLAYMATRIX")
+    if display_matrix is None:
+        return Orientation()
+    a, b, _, c, d = struct.unpack_from("5i", bytes(display_matrix))
+    return Orientation(frame.rotation, is_flipped=a * d < b * c)
+
+
+def _as_bgr(frame: Any, matrix: str) -> Image:
+    return frame.to_ndarray(
         format="bgr24",
         src_colorspace=matrix,
         # PyAV 12 heeds the source's matrix only if this differs, and takes any range but 0 for the full one.
         dst_colorspace="ITU601",
         src_color_range=_FULL_RANGE if frame.color_range == _FULL_RANGE else 0,
     )
-    return turned(image, rotation)

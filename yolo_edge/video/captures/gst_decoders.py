@@ -1,10 +1,13 @@
 """The decoder that GStreamer chose: which one it is, and the low-latency settings of a Jetson's."""
 
+import logging
 import re
 from typing import Any, Iterator, Optional, Set
 
 from yolo_edge.video.captures.frame_order import promises_order
 from yolo_edge.video.captures.gst_basics import load, post_error
+
+log = logging.getLogger(__name__)
 
 HARDWARE_DECODER = "nvv4l2decoder"
 _FULL_CLOCK, _NO_REORDERING = "enable-max-performance", "disable-dpb"
@@ -51,6 +54,7 @@ def _choose_reordering(pad: Any, probe: Any, camera: str) -> Any:
     witness = next(with_sets, pad.get_peer())
     if _keeps_order(witness.get_current_caps()):
         pad.get_parent_element().set_property(_NO_REORDERING, True)
+        log.debug("%s reorders no frames, so its decoder gets %s", camera, _NO_REORDERING)
         witness.add_probe(gst.PadProbeType.EVENT_DOWNSTREAM, _fail_on_reordering, camera)
     return gst.PadProbeReturn.REMOVE
 

@@ -15,7 +15,7 @@ from yolo_edge.runtime.views.framing import Scaled, Size
 from yolo_edge.video.captures import gst_memory
 from yolo_edge.video.captures.gst_basics import SINK, launch, load, puller, raise_any_error, shut_down
 from yolo_edge.video.captures.gst_memory import Layout
-from yolo_edge.video.pixels import Image, Loaded, Pending, copy_as_nv12, turned
+from yolo_edge.video.pixels import Image, Loaded, Orientation, Pending, copy_as_nv12
 from yolo_edge.video.scaling import NV12_STEPS, Framer, scaled_size
 
 HARDWARE_CONVERTER = "nvvidconv"
@@ -37,8 +37,8 @@ class Samples:
         self._converter: Optional[_Converter] = None
         self._converting = threading.Lock()
 
-    def lend(self, sample: Any, rotation: int) -> Pending:
-        pending = Pending(lambda: self._fetch(sample, rotation))
+    def lend(self, sample: Any, orientation: Orientation) -> Pending:
+        pending = Pending(lambda: self._fetch(sample, orientation))
         self._lent.add(pending)
         return pending
 
@@ -48,22 +48,22 @@ class Samples:
             pending.settle()
         self._close_converter()
 
-    def _fetch(self, sample: Any, rotation: int) -> Loaded:
+    def _fetch(self, sample: Any, orientation: Orientation) -> Loaded:
         caps = sample.get_caps()
         layout = gst_memory.layout_of(caps)
         if gst_memory.is_in_hardware(caps):
-            return self._from_hardware(sample, layout, rotation)
-        return turned(self._from_ordinary_memory(sample, layout), rotation)
+            return self._from_hardware(sample, layout, orientation)
+        return orientation.upright(self._from_ordinary_memory(sample, layout))
 
-    def _from_hardware(self, sample: Any, layout: Layout, rotation: int) -> Loaded:
-        whole, is_sideways = (layout.width, layout.height), rotation % 180 == 90
+    def _from_hardware(self, sample: Any, layout: Layout, orientation: Orientation) -> Loaded:
+        whole, is_sideways = (layout.width, layout.height), orientation.quarters % 2 == 1
         framing = self._framer and self._framer(whole[::-1] if is_sideways else whole)
         size = framing and scaled_size(framing, is_sideways)
         if framing is None or size is None:
             elements = f"{HARDWARE_CONVERTER} ! {_hardware_output(layout, whole)}"
-            return turned(self._converted(sample, elements), rotation)
+            return orientation.upright(self._converted(sample, elements))
         elements = f"{HARDWARE_CONVERTER} {_BILINEAR} ! {_hardware_output(layout, size)}"
-        return Scaled(turned(self._converted(sample, elements), rotation), framing)
+        return Scaled(orientation.upright(self._converted(sample, elements)), framing)
 
     def _from_ordinary_memory(self, sample: Any, layout: Layout) -> Image:
         is_even = layout.width % 2 == layout.height % 2 == 0

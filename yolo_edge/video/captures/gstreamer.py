@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 import os
+import re
 import threading
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ from yolo_edge.video.captures.gst_basics import SINK, launch, load, puller, rais
 from yolo_edge.video.captures.gst_decoders import HARDWARE_DECODER, decoder_in, lower_latency
 from yolo_edge.video.captures.gst_memory import HARDWARE_MEMORY, PLANES, accept_padding
 from yolo_edge.video.captures.gst_samples import HARDWARE_CONVERTER, Samples
+from yolo_edge.video.pixels import Orientation
 from yolo_edge.video.scaling import Framer
 
 log = logging.getLogger(__name__)
@@ -216,7 +218,7 @@ def _log_decoder(address: Address, pipeline: Any) -> None:
 class _SinkReader:
     def __init__(self, sink: Any, samples: Samples) -> None:
         self._sink, self._pull, self.samples = sink, puller(sink), samples
-        self._rotation: Optional[int] = None
+        self._orientation: Optional[Orientation] = None
         self.damaged = False
 
     def next_frame(self) -> Optional[Decoded]:
@@ -225,26 +227,28 @@ class _SinkReader:
         if sample is None:
             return None
         gst, buffer = load(), sample.get_buffer()
-        if self._rotation is None:
-            self._rotation = _rotation(self._sink)
+        if self._orientation is None:
+            self._orientation = _orientation(self._sink)
         elif buffer.has_flags(gst.BufferFlags.DISCONT):  # as a decoder marks the frame after one that it lost
             self.damaged = True
         rate = usable_rate(_frame_rate(sample.get_caps().get_structure(0)))
         seconds = None if buffer.pts == gst.CLOCK_TIME_NONE else buffer.pts / 1e9
-        return Decoded(self.samples.lend(sample, self._rotation), rate, seconds)
+        return Decoded(self.samples.lend(sample, self._orientation), rate, seconds)
 
 
-def _rotation(sink: Any) -> int:
-    """Degrees anticlockwise, from the tag with which a phone marks its video."""
+def _orientation(sink: Any) -> Orientation:
+    """From the tag with which a phone marks its video."""
     pad = sink.get_static_pad("sink")
     for index in itertools.count():
         event = pad.get_sticky_event(load().EventType.TAG, index)
         if event is None:
             break
-        known, orientation = event.parse_tag().get_string("image-orientation")
-        if known and orientation.startswith("rotate-"):
-            return -int(orientation[len("rotate-") :])
-    return 0
+        tag = re.fullmatch(r"(flip-)?rotate-(\d+)", event.parse_tag().get_string("image-orientation")[1] or "")
+        if tag is not None:
+            is_flipped, clockwise = bool(tag.group(1)), int(tag.group(2))
+            # The tag's flip is from left to right, which is half a turn away from ours.
+            return Orientation(180 - clockwise if is_flipped else -clockwise, is_flipped)
+    return Orientation()
 
 
 def _frame_rate(layout: Any) -> Optional[float]:
