@@ -36,6 +36,7 @@ def optimized(function, *layers, edit=None):
     traced = trace(module, make_model(batch=2), IMAGES)
     if edit:
         edit(traced.graph)
+    passes.tidy(traced)  # which names the constants
     work = measure(traced).multiply_accumulates
     passes.optimize(traced)
     proto = ir.to_proto(traced)
@@ -76,7 +77,15 @@ def test_sibling_convolutions_stay_apart_since_their_split_would_be_a_copy():
     assert (counts["Conv"], counts["Split"]) == (3, 0)
 
 
-@pytest.mark.parametrize("activation", [functional.silu, functional.mish, functional.leaky_relu, lambda x: x])
+@pytest.mark.parametrize(
+    "activation",
+    [
+        *(functional.silu, functional.mish, functional.leaky_relu, functional.relu6, functional.gelu),
+        lambda x: x.clamp(min=0.1),
+        lambda x: functional.prelu(x, torch.linspace(0.1, 0.8, 8)),
+        lambda x: x,
+    ],
+)
 @pytest.mark.parametrize(
     "halves",
     [

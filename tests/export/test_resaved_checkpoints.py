@@ -1,6 +1,7 @@
 """Checkpoints as people save them again."""
 
 import collections
+import os
 
 import numpy as np
 import pytest
@@ -43,7 +44,14 @@ def test_tensors_and_plain_values_are_what_pytorch_saved(save, protocol, new_con
     whole, shared, tagged = torch.arange(24.0).view(2, 3, 4), [1.5], torch.ones(2)
     tagged.note = "a tensor with an attribute"
     kinds = torch.half, torch.bfloat16, torch.double, torch.long, torch.int, torch.short, torch.int8, torch.bool
-    views = [whole, whole[1, :, 1::2], whole.permute(2, 0, 1), whole[0, 0, 0], torch.zeros(0, 3)]
+    views = [
+        whole,
+        whole[1, :, 1::2],
+        whole.permute(2, 0, 1),
+        whole[0, 0, 0],
+        torch.zeros(0, 3),
+        torch._neg_view(whole),
+    ]
     tensors = [*views, *(whole.to(kind) for kind in kinds), nn.Parameter(whole + 1), tagged]
     plain = [collections.OrderedDict(é=(1, None)), {2, 3}, whole.shape, "y" * 300, shared, shared]
     loaded = load_checkpoint(
@@ -90,6 +98,7 @@ def test_stored_code_that_may_change_the_result_is_refused(save, change, message
 @pytest.mark.parametrize("new_container", [True, False])
 def test_other_collections_beside_the_model_do_no_harm(save, new_container):
     extras = {"losses": collections.deque([1, 2]), "counts": collections.Counter("aab")}
+    extras.update(thumbnail=bytearray(b"pixels"), status=os.stat("."))
     path = save({"model": yolo(), **extras}, _use_new_zipfile_serialization=new_container)
     assert read_model(path).names == ["cat", "dog"]
 

@@ -11,6 +11,11 @@ from yolo_edge.export.passes import editing as edit
 
 Parts = dict[ir.Value, range]  # each with its channels of the whole
 
+_ELEMENTWISE = {
+    *("Add", "Sub", "Mul", "Div", "Max", "Clip", "Erf", "Tanh", "Sigmoid", "HardSigmoid", "Softplus"),
+    *("Relu", "LeakyRelu", "PRelu", "Elu"),
+}
+
 
 def dissolve_splits(graph: ir.Graph) -> int:
     changes = 0
@@ -18,15 +23,47 @@ def dissolve_splits(graph: ir.Graph) -> int:
         weights, options = edit.convolution_weights(conv), edit.attributes(conv)
         if weights is None or options.get("group", 1) != 1:
             continue
-        activation = edit.activation_after(conv.outputs[0])
-        parts = _parts_of([conv, *activation][-1].outputs[0], len(weights[0]), weights[0].ndim)
+        activation, rank = _activation_of(conv), weights[0].ndim
+        parts = _parts_of([conv, *activation][-1].outputs[0], len(weights[0]), rank)
         for part, channels in parts.items():
             filters = [values[channels.start : channels.stop] for values in weights]
-            raw = edit.add(graph, "Conv", [edit.operand(conv), *filters], **options)
-            raw.shape, raw.type = part.shape, part.type
-            edit.substitute(part, edit.activate(graph, raw, activation))
+            result = edit.add(graph, "Conv", [edit.operand(conv), *filters], **options)
+            result.shape, result.type = part.shape, part.type
+            copies: dict[ir.Value | None, ir.Value] = {conv.outputs[0]: result}
+            for node in activation:
+                inputs = [copies.get(value) or _constant_part(graph, value, channels, rank) for value in node.inputs]
+                result = copies[node.outputs[0]] = ir.node(node.op_type, inputs, node.attributes, graph=graph).outputs[
+                    0
+                ]
+            edit.substitute(part, result)
         changes += bool(parts)
     return changes
+
+
+def _activation_of(conv: ir.Node) -> list[ir.Node]:
+    """In order, the nodes that work value by value on nothing but the convolution's result and constants.
+
+    There are none if any but the last of them is read from outside.
+    """
+    known, chain = [conv.outputs[0]], []
+    for value in known:  # which grows
+        for node in value.consumers():
+            is_ready = all(own is None or own in known or own.const_value is not None for own in node.inputs)
+            if node.op_type in _ELEMENTWISE and is_ready and node not in chain:
+                chain.append(node)
+                known.append(node.outputs[0])
+    is_private = all(set(value.consumers()) <= set(chain) and not value.is_graph_output() for value in known[:-1])
+    return chain if is_private else []
+
+
+def _constant_part(graph: ir.Graph, value: ir.Value | None, channels: range, rank: int) -> ir.Value | None:
+    """A constant with a value for each channel, as PReLU's slopes have, is cut too."""
+    if value is None or value.const_value is None:
+        return value
+    values, axis = value.const_value.numpy(), 1 - rank
+    if values.ndim < -axis or values.shape[axis] == 1:
+        return value
+    return edit.constant(graph, values.take(channels, axis))
 
 
 def _parts_of(whole: ir.Value, width: int, rank: int) -> Parts:

@@ -48,16 +48,16 @@ class Rebuilder:
 
     def _from_record(self, record: Record) -> Any:
         match record.name, record.arguments:
-            case name, (Storage() as storage, offset, shape, strides, *_) if (
-                name in _TENSORS and storage in self._values
-            ):
-                return self._tensor(self._values[storage], offset, shape, strides)
+            case name, (Storage() as storage, *layout) if name in _TENSORS and storage in self._values:
+                return self._tensor(self._values[storage], *layout)
             case name, (tensor, requires_grad, *_) if name in _PARAMETERS:
                 return nn.Parameter(self.rebuilt(tensor), requires_grad)
             case "torch._tensor._rebuild_from_type_v2", (function, _, arguments, _):  # a tensor with attributes
                 return self._from_record(function(*arguments))
             case "torch._utils._rebuild_device_tensor_from_cpu_tensor", (tensor, *_):
                 return self.rebuilt(tensor)
+            case "builtins.bytearray", (int(),):
+                raise ValueError("it asks for a bytearray that it does not hold")
             case "torch.Size", (sides,):
                 return self.rebuilt(sides)
             case (("builtins.set" | "builtins.frozenset"), (members,)):
@@ -74,12 +74,15 @@ class Rebuilder:
             mapping[key] = self.rebuilt(value)
         return mapping
 
-    def _tensor(self, values: Tensor, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
+    def _tensor(
+        self, values: Tensor, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *rest: Any
+    ) -> Tensor:
         """A view can repeat one stored value any number of times, and takes that memory when it is first copied."""
         tensor = values.as_strided(shape, strides, offset)
         self._tensor_bytes += tensor.numel() * tensor.element_size()
         limits.check_size(self._path, self._tensor_bytes)
-        return tensor
+        is_negated = len(rest) == 3 and rest[2].get("neg")  # after requires_grad and the hooks come a view's flags
+        return -tensor if is_negated else tensor
 
     def _from_stand_in(self, record: Record) -> Any:
         kind = self._stand_in(record.name)

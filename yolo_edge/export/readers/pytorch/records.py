@@ -10,7 +10,7 @@ from yolo_edge.base.errors import YoloEdgeError
 from yolo_edge.base.text_files import printable
 from yolo_edge.export.readers.pytorch import limits
 
-_SUSPECT = re.compile(r"(os|posix|nt|sys|subprocess)\.|builtins\.(eval|exec|__import__|open|bytearray)$")
+_SUSPECT = re.compile(r"(os|posix|nt|sys|subprocess)\.(?!stat_result$)|builtins\.(eval|exec|__import__|open)$")
 _DILL_TYPES = {"set": "builtins.set", "OrderedDict": "collections.OrderedDict"}
 
 
