@@ -99,6 +99,14 @@ def test_the_check_refuses_a_wrong_engine(real_int8, name, fault):
         check_engine(engine_of(network_of(real_int8(name)), model, **FAULTS[fault]), model, check, "int8")
 
 
+def test_an_nms_free_model_gets_confident_objects_too(tmp_path):
+    export = export_file(data(EXPORTS["yolo26n"][0]), tmp_path / "model.onnx", size=128, nms="none")
+    model, check, *_ = description.read(quantized(export, first_of(data("coco/calib"), 6), export, share=0.9))
+    check_engine(engine_of(to_half(network_of(export), half_input=False), model), model, check, "int8")
+    with pytest.raises(YoloEdgeError, match="red and blue"):
+        check_engine(engine_of(network_of(export), model, **FAULTS["swapped channels"]), model, check, "int8")
+
+
 def test_a_stored_export_with_weak_candidates_is_checked_for_gross_faults(real_int8, caplog):
     export = real_int8("yolo26n", unfused=True)
     model, graph = description.read(export).model, network_of(export)

@@ -112,12 +112,13 @@ def test_an_int8_convolution_without_a_kernel_runs_in_fp16(use_tensorrt, engine,
         assert sorted(detector(scene(1)[0]).names) == ["circle", "square", "triangle"]
 
 
-def test_the_tries_come_to_an_end(use_tensorrt, engine, convolutions):
+def test_the_tries_come_to_an_end_and_the_next_run_goes_on(use_tensorrt, engine, convolutions):
     double = use_tensorrt("10.3.0")
-    double.lacks_int8 = set(convolutions)
-    with pytest.raises(YoloEdgeError, match=r"implementation for node .*larger --workspace, or an FP16 export$"):
+    double.lacks_int8 = set(convolutions[:10])
+    with pytest.raises(YoloEdgeError, match=r"implementation for node .*run it again to go on"):
         engine("shapes-int8")
     assert len(double.configs) == 8
+    assert plan_of(engine("shapes-int8"))["plugin"] and len(double.configs) == 8 + 3
 
 
 @pytest.mark.parametrize("version, builds", [("8.5.2", 2), ("10.3.0", 1)])

@@ -241,6 +241,13 @@ def test_an_engine_that_swaps_red_and_blue_is_refused(cuda, use_tensorrt, engine
         engine(name, precision=precision, plugin=False)
 
 
+@pytest.mark.parametrize("mix", [lambda images: images[:1].repeat(len(images), 0), lambda images: images[::-1]])
+def test_an_engine_that_mixes_up_a_batch_is_refused(cuda, use_tensorrt, engine, mix):
+    use_tensorrt("10.3.0").distort_input = mix
+    with pytest.raises(YoloEdgeError, match="mixes up the images"):
+        engine("shapes-batch", plugin=False)
+
+
 def test_an_fp16_engine_with_shifted_boxes_is_refused_too(emulator, use_tensorrt, engine):
     use_tensorrt("8.5.2").distort = lambda head: np.roll(head, 1, axis=3)
     with pytest.raises(YoloEdgeError, match="finds only"):

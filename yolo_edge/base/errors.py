@@ -1,6 +1,7 @@
 """The errors that users can act on."""
 
 import contextlib
+import sys
 from typing import Iterator
 
 _EXTRAS = {
@@ -10,6 +11,7 @@ _EXTRAS = {
     "chart": ("matplotlib",),
     "jetson": ("pycuda",),
 }
+_NEED_ONNX_RUNTIME = "export", "cpu"  # which has no build for Python 3.15
 
 
 class YoloEdgeError(Exception):
@@ -59,7 +61,8 @@ def missing_package(module: str) -> str:
     package = module.partition(".")[0]
     for extra, packages in _EXTRAS.items():
         if package in packages:
-            return f"the package {package} is not installed; install yolo-edge with its [{extra}] extra"
+            python = " on Python 3.14" if extra in _NEED_ONNX_RUNTIME and sys.version_info >= (3, 15) else ""
+            return f"the package {package} is not installed; install yolo-edge with its [{extra}] extra{python}"
     return f"the package {package} is not installed; install it with pip"
 
 

@@ -17,7 +17,8 @@ from yolo_edge.export.torch_graph import TorchGraph
 from yolo_edge.export.verify import check_image
 from yolo_edge.model.spec import Model
 
-_STEPS, _RATE = 24, 0.05
+_FEWEST_STEPS, _MOST_STEPS, _RATE = 24, 96, 0.05
+_ENOUGH_OBJECTS, _CONFIDENT_LOG_SCORE = 12, -0.5  # at which the ascent ends
 _CELLS_A_HEAD = 16
 _LONGEST_SIDE = 224  # which keeps the description near 200 kB
 _NOISE = 0.02  # at each step, so that the objects do not depend on details that rounding changes
@@ -29,13 +30,17 @@ def confident_image(network: TorchGraph, model: Model) -> np.ndarray:
     """A BGR image of the network's shape."""
     pixels, generator = _start(model).to(network.device).requires_grad_(), torch.Generator().manual_seed(0)
     optimizer = torch.optim.Adam([pixels], _RATE, betas=(0.7, 0.9))
-    for step in progress(range(_STEPS), "drawing a test image", _STEPS):
+    for step in progress(range(_MOST_STEPS), "drawing a test image", _MOST_STEPS):
         noise = _NOISE * torch.randn(pixels.shape, generator=generator).to(network.device)
         optimizer.zero_grad()
-        best = [head.topk(min(_CELLS_A_HEAD, len(head))) for head in _log_scores(network, model, pixels + noise)]
-        torch.stack([-cells.values.mean() for cells in best]).sum().backward()
+        heads = _log_scores(network, model, pixels + noise)
+        best = [_best_apart(head) for head in heads]
+        scores = [head.take(cells) for head, cells in zip(heads, best)]
+        if step >= _FEWEST_STEPS and (torch.cat(scores) > _CONFIDENT_LOG_SCORE).sum() >= _ENOUGH_OBJECTS:
+            break
+        torch.stack([-own.mean() for own in scores]).sum().backward()
         misread = _log_scores(network, model, _misread(pixels + noise, step))
-        excess = [head[cells.indices].clamp(min=_MISREAD_LOG_SCORE).mean() for head, cells in zip(misread, best)]
+        excess = [head.take(cells).clamp(min=_MISREAD_LOG_SCORE).mean() for head, cells in zip(misread, best)]
         (_MISREAD_WEIGHT * torch.stack(excess).sum()).backward()
         optimizer.step()
         pixels.data.nan_to_num_(0.5).clamp_(0, 1)
@@ -51,6 +56,13 @@ def _start(model: Model) -> Tensor:
     return 0.25 + torch.from_numpy(image).permute(2, 0, 1)[None] / 510
 
 
+def _best_apart(scores: Tensor) -> Tensor:
+    """The flat indices of a head's best peaks. An NMS-free head is trained never to be sure of two neighbours."""
+    scores = scores.detach()
+    peaks = (scores == functional.max_pool2d(scores.amax(0, keepdim=True), 3, 1, 1)).flatten().nonzero()[:, 0]
+    return peaks[scores.take(peaks).topk(min(_CELLS_A_HEAD, len(peaks))).indices]
+
+
 def _misread(pixels: Tensor, step: int) -> Tensor:
     """By turns with red and blue swapped, and from -1 to 1. A model can be nearly blind to either."""
     has_colours = pixels.shape[1] == 3
@@ -58,10 +70,10 @@ def _misread(pixels: Tensor, step: int) -> Tensor:
 
 
 def _log_scores(network: TorchGraph, model: Model, pixels: Tensor) -> list[Tensor]:
-    """For each head, a value for each cell that rises to 0 as its best score rises to 1."""
+    """For each head, a value for each slot, row and column that rises to 0 as its best score rises to 1."""
     layout, scores = model.layout, []
     for head in network(functional.interpolate(pixels, (model.height, model.width), mode="bilinear")):
-        planes = head.reshape(-1, layout.cell_channels, head.shape[2] * head.shape[3])
+        planes = head.reshape(-1, layout.cell_channels, *head.shape[2:])
         gates, classes = planes[:, layout.gate_channels].amax(1), planes[:, layout.first_class :].amax(1)
-        scores.append((functional.logsigmoid(gates) + functional.logsigmoid(classes)).flatten())
+        scores.append(functional.logsigmoid(gates) + functional.logsigmoid(classes))
     return scores

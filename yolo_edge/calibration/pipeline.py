@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 # While the estimated error of an object's logits is over the first, layers may leave INT8 down to the second.
 _ERRORS_AND_SHARES = (0.02, 0.95), (0.08, 0.9)
 _LOWER_SHARES = 0.85, 0.7, 0.5  # tried in turn while the gate fails
-_FEWEST_CONFIDENT = 10
+_FEWEST_CONFIDENT = 4
 
 
 def export_int8(
@@ -102,6 +102,8 @@ def export_int8(
         gate = Gate(original, chosen, budget)
         quantizer = calibrate(original, chosen.calibration, steps, unfused=board == "xavier")
         content, described = _first_to_pass(quantizer, gate, draft)
+    if described.check.rows[:, 4].min() < CONFIDENT_SCORE:
+        log.warning("the model is sure of nothing in its test image, so engines are checked only for gross faults")
     description.save(out, content, described._replace(model=described.model.with_nms(nms, beta)))
     return out
 

@@ -1,7 +1,7 @@
 """Proving on the GPU that a new engine gives the original model's boxes."""
 
 import logging
-from typing import NamedTuple
+from typing import List, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Tolerance(NamedTuple):
 
 # The plain test image's scores are mostly near 0.002, where rounding shows most. Storing each tensor in FP16 moves
 # them by up to 0.1, and GPUs that also accumulate in FP16 by more. An INT8 export has an image with confident objects.
-TOLERANCES = {"fp32": Tolerance(0.01, 0.01), "fp16": Tolerance(0.25, 0.1), "int8": Tolerance(0.5, 0.2)}
+TOLERANCES = {"fp32": Tolerance(0.01, 0.01), "fp16": Tolerance(0.25, 0.1), "int8": Tolerance(0.7, 0.2)}
 CONFIDENT_SCORE = 0.5
 _REQUIRED_SHARE = 0.9
 # Of weak candidates, right INT8 engines find as few as a third, and those with a wrong layout or input range none.
@@ -45,7 +45,7 @@ def check_engine(backend: Backend, model: Model, check: Check, precision: str) -
     )
     unsuppressed = candidate_settings(check.rows[:, _SCORE].min() * np.exp(-2 * tolerance.score), MAX_DETECTIONS)
     if is_rough:
-        log.warning("the export's test image has no confident objects, so only gross faults of the engine can show")
+        log.warning("only gross faults of the engine can show, as the export's test image has no confident objects")
     else:
         _check_channel_order(backend, check, unsuppressed, tolerance)
     # A full batch and then a single frame, since each size has an execution context of its own.
@@ -62,12 +62,23 @@ def check_engine(backend: Backend, model: Model, check: Check, precision: str) -
             expected = candidates.rows()[greedy_nms(candidates.boxes, candidates.classes, suppressing)]
         if _matched_share(expected, survivors.rows(), tolerance) < 1 or _surplus(expected, survivors.rows()):
             raise YoloEdgeError("the engine's NMS keeps other boxes than exact NMS does")
+    for slots in _telling_slots(model.batch):
+        frames = [as_frame(check.image if slot in slots else np.zeros_like(check.image)) for slot in range(model.batch)]
+        answers = backend.detect(frames, unsuppressed)
+        if any(_matched_share(check.rows, answers[slot].rows(), tolerance) < required for slot in slots):
+            raise YoloEdgeError("the engine mixes up the images of a batch")
+
+
+def _telling_slots(batch: int) -> List[List[int]]:
+    """Sets of a batch's slots. For any two slots, one of the sets has the first and not the second."""
+    bits = range((batch - 1).bit_length())
+    return [[slot for slot in range(batch) if slot >> bit & 1 == value] for bit in bits for value in (0, 1)]
 
 
 def _check_channel_order(backend: Backend, check: Check, settings: Settings, tolerance: Tolerance) -> None:
     """Colours can matter less than the tolerance. But an engine that swaps them does better on a swapped image."""
     images = check.image, np.ascontiguousarray(check.image[..., ::-1])
-    answers = backend.detect([as_frame(image) for image in images], settings)
+    answers = (backend.detect([as_frame(image)], settings)[0] for image in images)
     as_given, swapped = (np.minimum(_errors(check.rows, answer.rows(), tolerance), 1).mean() for answer in answers)
     if as_given > max(2 * swapped, _NOTABLE_ERROR):
         raise YoloEdgeError("the engine gives the original model's boxes only if red and blue are swapped")

@@ -146,20 +146,23 @@ def build_plan(job: Job) -> bytes:
             plan = in_child_process(_compile, job)
             break
         except NoTacticError as error:
-            remedies = _remedies_after(error, job, may_go_on=tries < _MOST_TRIES)
+            remedies = _remedies_after(error, job)
+            if tries == _MOST_TRIES:
+                memory.keep(remedies)
+                raise NoTacticError(f"{error}; that was try {tries}, so run it again to go on, or use FP16") from None
             log.warning("%s; building again %s", error, remedies.summary())
     if remedies != recalled:
         memory.keep(remedies)
     return plan
 
 
-def _remedies_after(error: NoTacticError, job: Job, may_go_on: bool) -> Remedies:
+def _remedies_after(error: NoTacticError, job: Job) -> Remedies:
     graph = without_decode(job.export.read_bytes(), job.described.model).graph
     failed = layers_named(graph, str(error))
     if not failed and job.recipe.plugin:
         raise YoloEdgeError(str(error))  # the layer is none of the model's, so it may be the plugin
     remedies = next_remedies(graph, failed, job.recipe.remedies, has_cudnn=job.stack.major == 8)
-    if remedies is None or not may_go_on:
+    if remedies is None:
         other_precision = {"int8": ", or an FP16 export", "fp16": ", or FP32"}.get(job.recipe.precision, "")
         raise NoTacticError(f"{error}; try a larger --workspace{other_precision}") from None
     return remedies
