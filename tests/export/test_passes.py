@@ -36,7 +36,6 @@ def optimized(function, *layers, edit=None):
     traced = trace(module, make_model(batch=2), IMAGES)
     if edit:
         edit(traced.graph)
-    passes.tidy(traced)  # which names the constants
     work = measure(traced).multiply_accumulates
     passes.optimize(traced)
     proto = ir.to_proto(traced)

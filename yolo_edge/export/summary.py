@@ -39,7 +39,8 @@ def _shapes(model: ir.Model) -> dict[str, list[int]]:
     inputs = [ir.serde.serialize_value(value) for value in graph.inputs]
     large = [name for name, tensor in weights.items() if tensor.size > 64]
     inputs += [onnx.helper.make_tensor_value_info(n, weights[n].dtype, weights[n].shape.numpy()) for n in large]
-    small = [ir.serde.serialize_tensor(tensor) for name, tensor in weights.items() if tensor.size <= 64]
+    # By the value's name, since a tensor that came from a Constant node has none of its own.
+    small = [onnx.numpy_helper.from_array(own.numpy(), name) for name, own in weights.items() if own.size <= 64]
     outline = onnx.helper.make_graph([ir.serde.serialize_node(node) for node in graph], "outline", inputs, [], small)
     opsets = [onnx.helper.make_opsetid("", model.opset_imports[""])]
     inferred = onnx.shape_inference.infer_shapes(onnx.helper.make_model(outline, opset_imports=opsets)).graph
