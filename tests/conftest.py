@@ -92,6 +92,7 @@ def board(request, emulator, emulated_toolkit, tmp_path_factory, monkeypatch):
 
     def install(version, setup=""):
         site = tmp_path_factory.mktemp("site")
+        shutil.rmtree(str(build.cache_folder("remedies")))
         program = f"from tests.doubles.tensorrt import install\ndouble = install({version!r})\n{setup}"
         (site / "tensorrt.py").write_text(program)
         if request.config.getoption("--pycuda"):

@@ -72,7 +72,7 @@ def assert_whole(path, earlier):
 
 @pytest.mark.parametrize("run", sorted(RUNS))
 def test_every_earlier_file_is_whole_after_a_kill(board, exported, tmp_path, run):
-    board("8.2.1")
+    board("8.5.2")  # 8.2 would remember what its pools need, and so take fewer steps the second time
     name, earlier_arguments, arguments = RUNS[run]
     folder, saved = tmp_path / "work", tmp_path / "saved"
     (saved / "data").mkdir(parents=True)

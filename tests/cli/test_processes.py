@@ -70,8 +70,8 @@ def test_each_build_has_ended_before_its_check_and_a_crash_in_the_plugin_is_surv
 
 def test_a_build_killed_for_lack_of_memory_is_explained_and_not_tried_again(board, exported, steps, tmp_path):
     board(
-        "8.2.1",
-        f"{WATCH}\non_build(lambda _, __, config: config.max_workspace_size > 128 << 20 and os.kill(os.getpid(), 9))",
+        "8.5.2",
+        f"{WATCH}\non_build(lambda _, __, config: config.workspace > 128 << 20 and os.kill(os.getpid(), 9))",
     )
     assert command("export", exported("shapes"), "--workspace", 128, "-o", tmp_path).returncode == 0
     before = contents(tmp_path)
