@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 
 from tests.calibration.test_int8 import first_of, network_of, quantized, write_scenes
+from tests.export.models import skip_unless_fp16_rounds
 from tests.runtime.test_missing_kernels import int8_convolutions
 from tests.support import EXPORTS, REAL_MODELS, data
 from yolo_edge import YoloEdgeError
@@ -62,6 +63,11 @@ def engine_of(graph, model, before=lambda images: images, after=lambda head: hea
     return SimpleNamespace(detect=detect)
 
 
+def in_fp16(graph):
+    skip_unless_fp16_rounds()
+    return to_half(graph, half_input=False)
+
+
 def with_ranges_unused(export, seed):
     """As on Xavier, where TensorRT may run any layer in FP16, and so leave its tensors unrounded."""
     content, described = description.load(export)
@@ -79,7 +85,7 @@ def with_ranges_unused(export, seed):
 def test_the_check_accepts_the_fp16_graph_that_tensorrt_11_is_given(real_int8, name):
     model, check, *_ = description.read(real_int8(name))
     assert len(check.rows) >= 10 and check.rows[:, 4].min() >= CONFIDENT_SCORE
-    check_engine(engine_of(to_half(network_of(real_int8(name)), half_input=False), model), model, check, "int8")
+    check_engine(engine_of(in_fp16(network_of(real_int8(name))), model), model, check, "int8")
 
 
 @pytest.mark.parametrize("name", ["yolo11n", "yolo26n"])
@@ -102,7 +108,7 @@ def test_the_check_refuses_a_wrong_engine(real_int8, name, fault):
 def test_an_nms_free_model_gets_confident_objects_too(tmp_path):
     export = export_file(data(EXPORTS["yolo26n"][0]), tmp_path / "model.onnx", size=128, nms="none")
     model, check, *_ = description.read(quantized(export, first_of(data("coco/calib"), 6), export, share=0.9))
-    check_engine(engine_of(to_half(network_of(export), half_input=False), model), model, check, "int8")
+    check_engine(engine_of(in_fp16(network_of(export)), model), model, check, "int8")
     with pytest.raises(YoloEdgeError, match="red and blue"):
         check_engine(engine_of(network_of(export), model, **FAULTS["swapped channels"]), model, check, "int8")
 
@@ -111,7 +117,7 @@ def test_a_stored_export_with_weak_candidates_is_checked_for_gross_faults(real_i
     export = real_int8("yolo26n", unfused=True)
     model, graph = description.read(export).model, network_of(export)
     check = expected_result(model, check_image(), run_graph(graph, check_input(model)))
-    check_engine(engine_of(to_half(graph, half_input=False), model), model, check, "int8")
+    check_engine(engine_of(in_fp16(graph), model), model, check, "int8")
     assert "only gross faults" in caplog.text
     for fault in ("input from 0 to 255", "heads with their channels last"):
         with pytest.raises(YoloEdgeError, match="finds only"):

@@ -15,7 +15,16 @@ import onnx_ir as ir
 import pytest
 import torch
 
-from tests.export.models import cfg, conv, darknet_files, heads_of, model_of, random_images, run_graph
+from tests.export.models import (
+    cfg,
+    conv,
+    darknet_files,
+    heads_of,
+    model_of,
+    random_images,
+    run_graph,
+    skip_unless_fp16_rounds,
+)
 from tests.export.test_darknet import OPENCV_CASES
 from tests.support import (
     ROOT,
@@ -400,6 +409,8 @@ def test_every_kind_of_layer_calibrates(tmp_path, scenes, body):
 
 @pytest.mark.parametrize("version", ["8.2.1", "10.3.0", "11.1.0"])
 def test_the_builder_takes_it_on_every_version(emulator, use_tensorrt, int8, tmp_path, version):
+    if version == "11.1.0":
+        skip_unless_fp16_rounds()
     double = use_tensorrt(version)
     with Detector(build_engine(int8, tmp_path / "model.trt", precision="int8")) as detector:
         assert len(detector(scene(1)[0])) == 3

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnxruntime
+import pytest
 import torch
 from torch import nn
 
@@ -59,3 +60,9 @@ def model_of(export):
 def heads_of(export, images):
     content, described = description.load(export)
     return run_graph(without_decode(content, described.model).SerializeToString(), images)
+
+
+def skip_unless_fp16_rounds():
+    """ONNX Runtime 1.23, the last for Python 3.10, truncates where it should round, so it is no right INT8 engine."""
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) <= (1, 23):
+        pytest.skip("this ONNX Runtime's QuantizeLinear is wrong in FP16")

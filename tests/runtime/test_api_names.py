@@ -93,6 +93,7 @@ def test_the_lists_hold_every_foreign_name_in_the_code():
         "raw_data",
         "_fields",
         "base",
+        *("type", "tensor_type", "elem_type", "dim"),
     }  # of protobuf messages, named tuples and arrays
     for node in (node for path in ROOT.glob("yolo_edge/**/*.py") for node in ast.walk(ast.parse(path.read_text()))):
         if isinstance(node, ast.FunctionDef):
