@@ -1,6 +1,7 @@
 """Cameras on loopback: mediamtx, a real RTSP server, fed by ffmpeg."""
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -8,7 +9,7 @@ import time
 
 import cv2
 
-from tests.support import scene
+from tests.support import need, scene
 
 RATE = 10
 PASSWORD = "s3cr3t@(x)!"
@@ -16,6 +17,7 @@ PASSWORD = "s3cr3t@(x)!"
 
 def encode_clip(folder, seed, size=(320, 240), codec="libx264", rate=RATE):
     """A still scene with a key frame twice a second."""
+    need(shutil.which("ffmpeg"), "ffmpeg")
     suffixes = "png", "mov" if codec == "rawvideo" else "mp4"
     image, clip = (folder / f"{seed}-{size[0]}-{codec}-{rate}.{suffix}" for suffix in suffixes)
     if not clip.exists():
