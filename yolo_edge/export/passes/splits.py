@@ -32,9 +32,8 @@ def dissolve_splits(graph: ir.Graph) -> int:
             copies: dict[ir.Value | None, ir.Value] = {conv.outputs[0]: result}
             for node in activation:
                 inputs = [copies.get(value) or _constant_part(graph, value, channels, rank) for value in node.inputs]
-                result = copies[node.outputs[0]] = ir.node(node.op_type, inputs, node.attributes, graph=graph).outputs[
-                    0
-                ]
+                copy = ir.node(node.op_type, inputs, node.attributes, graph=graph)
+                result = copies[node.outputs[0]] = copy.outputs[0]
             edit.substitute(part, result)
         changes += bool(parts)
     return changes
